@@ -1,0 +1,42 @@
+-- Enters tickets, or checks and mends the ones that are already there.
+-- Arguments: patience, then for each ticket: ticket, entry, holding (0 or 1), rest (negative while it runs).
+
+local function is_intact(ticket, json, entry)
+  local seat = redis.call('HGET', WHERE, ticket)
+  if redis.call('HGET', ENTRIES, ticket) ~= json or not seat or not redis.call('ZSCORE', seat, ticket) then
+    return false
+  end
+  for _, claim in ipairs(entry.claims) do
+    if not redis.call('ZSCORE', prefix .. 'line:' .. claim[1], ticket) then return false end
+    if claim[2] and not redis.call('ZSCORE', prefix .. 'writers:' .. claim[1], ticket) then return false end
+  end
+  return true, seat
+end
+
+local patience, repaired = tonumber(ARGV[3]), {}
+for i = 4, #ARGV, 4 do
+  local ticket, json, holding, rest = ARGV[i], ARGV[i + 1], ARGV[i + 2] == '1', tonumber(ARGV[i + 3])
+  local entry = cjson.decode(json)
+  local intact, seat = is_intact(ticket, json, entry)
+  if not intact then
+    remove(ticket)
+    redis.call('HSET', ENTRIES, ticket, json)
+    stand(ticket, entry, entry.place)
+    repaired[#repaired + 1] = ticket
+  end
+  if holding then
+    stand(ticket, entry, FRONT)
+    local is_news = redis.call('SADD', HOLDING, ticket) == 1
+    if seat == LATER and rest >= 0 then
+      redis.call('ZADD', LATER, 'LT', now() + rest, ticket)
+    elseif not intact or (is_news and seat ~= PICKED and seat ~= LATER) then
+      move(ticket, rest < 0 and PICKED or LATER, now() + (rest < 0 and patience or rest))
+    end
+  elseif not intact or (seat ~= PICKED and seat ~= LATER and seat ~= prefix .. 'ready:' .. entry.queue) then
+    examine(ticket, entry)
+  elseif seat ~= PICKED and seat ~= LATER then
+    redis.call('SADD', QUEUES, entry.queue)
+  end
+end
+settle()
+return reply(nil, repaired)

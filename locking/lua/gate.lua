@@ -1,0 +1,172 @@
+-- The gate's data and rules. Each verb's script is this file followed by the verb's own.
+--
+-- Keys, all under the prefix (R is a resource, Q a queue):
+--   entries    hash  ticket -> JSON {queue, priority, place, label, claims = {{R, exclusive}, ...}}
+--   holding    set   tickets that have their resources for certain
+--   line:R     zset  every ticket that names R, by place; picked and holding ones at the front
+--   writers:R  zset  the exclusive ones among those
+--   unsettled  set   resources whose parked tickets a script had no time to examine
+--   queues     set   queues that may have ready tickets
+--   mark       int   rises with every synced batch, so that a lost or older dataset shows
+--
+-- A ticket also sits in exactly one of these, and the hash `where` says in which:
+--   parked:R   zset  blocked on R, by place
+--   ready:Q    zset  nothing in its way, by priority
+--   picked     zset  with a worker, by the time when somebody should ask what became of it
+--   later      zset  set aside or resting, by the time when it returns
+--
+-- Tickets are zero-padded, so Redis breaks equal scores in ticket order.
+
+local prefix, bells = ARGV[1], ARGV[2]
+local ENTRIES, HOLDING, WHERE = prefix .. 'entries', prefix .. 'holding', prefix .. 'where'
+local PICKED, LATER = prefix .. 'picked', prefix .. 'later'
+local UNSETTLED, QUEUES = prefix .. 'unsettled', prefix .. 'queues'
+local FRONT = 0
+local FEW_BELLS = 2
+
+-- Redis serves nobody else during a script, so each looks at a bounded number of claims.
+local looks_left = 500
+local stirred = {} -- resources that somebody left or stepped back on
+local touched = {} -- queues that may need ringing
+
+local function now()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function first_of(key)
+  return redis.call('ZRANGE', key, 0, 0)[1]
+end
+
+local function entry_of(ticket)
+  local json = redis.call('HGET', ENTRIES, ticket)
+  return json and cjson.decode(json)
+end
+
+local function unseat(ticket)
+  local seat = redis.call('HGET', WHERE, ticket)
+  if seat then redis.call('ZREM', seat, ticket) end
+end
+
+local function move(ticket, seat, score)
+  unseat(ticket)
+  redis.call('ZADD', seat, score, ticket)
+  redis.call('HSET', WHERE, ticket, seat)
+end
+
+local function stand(ticket, entry, score)
+  for _, claim in ipairs(entry.claims) do
+    redis.call('ZADD', prefix .. 'line:' .. claim[1], score, ticket)
+    if claim[2] then redis.call('ZADD', prefix .. 'writers:' .. claim[1], score, ticket) end
+  end
+end
+
+local function stir(entry)
+  for _, claim in ipairs(entry.claims) do stirred[#stirred + 1] = claim[1] end
+end
+
+local function remove(ticket)
+  local entry = entry_of(ticket)
+  if not entry then return end
+  for _, claim in ipairs(entry.claims) do
+    redis.call('ZREM', prefix .. 'line:' .. claim[1], ticket)
+    if claim[2] then redis.call('ZREM', prefix .. 'writers:' .. claim[1], ticket) end
+  end
+  stir(entry)
+  unseat(ticket)
+  redis.call('HDEL', WHERE, ticket)
+  redis.call('HDEL', ENTRIES, ticket)
+  redis.call('SREM', HOLDING, ticket)
+end
+
+-- A writer waits for anybody ahead of it, a reader only for writers.
+local function is_blocked(ticket, entry, claim)
+  local rivals = prefix .. (claim[2] and 'line:' or 'writers:') .. claim[1]
+  while true do
+    looks_left = looks_left - 1
+    local first = redis.call('ZRANGE', rivals, 0, 0, 'WITHSCORES')
+    if not first[1] then return false end
+    local ahead = tonumber(first[2]) - tonumber(entry.place)
+    if ahead > 0 or (ahead == 0 and first[1] >= ticket) then return false end
+    if redis.call('HEXISTS', ENTRIES, first[1]) == 1 then return true end
+    redis.call('ZREM', rivals, first[1]) -- its entry was evicted, so no release could find it
+  end
+end
+
+-- Parks the ticket on a resource that blocks it and returns that resource, if there is one.
+local function park(ticket, entry)
+  if redis.call('SISMEMBER', HOLDING, ticket) == 1 then return nil end
+  for _, claim in ipairs(entry.claims) do
+    if is_blocked(ticket, entry, claim) then
+      move(ticket, prefix .. 'parked:' .. claim[1], entry.place)
+      return claim[1]
+    end
+  end
+end
+
+local function examine(ticket, entry)
+  looks_left = looks_left - 1
+  local blocking = park(ticket, entry)
+  if not blocking then
+    move(ticket, prefix .. 'ready:' .. entry.queue, 0 - entry.priority)
+    redis.call('SADD', QUEUES, entry.queue)
+    touched[entry.queue] = true
+  end
+  return blocking
+end
+
+-- The first ticket in a seat, with its entry. Members that eviction left behind are dropped.
+local function head_of(seat)
+  while looks_left > 0 do
+    local ticket = first_of(seat)
+    if not ticket then return nil end
+    local entry = entry_of(ticket)
+    if entry and redis.call('HGET', WHERE, ticket) == seat then return ticket, entry end
+    looks_left = looks_left - 1
+    redis.call('ZREM', seat, ticket)
+  end
+end
+
+-- Whoever blocks the first parked ticket blocks all behind it too, so a release stops there.
+local function wake(resource)
+  repeat
+    local ticket, entry = head_of(prefix .. 'parked:' .. resource)
+  until not ticket or examine(ticket, entry) == resource
+  if looks_left <= 0 then redis.call('SADD', UNSETTLED, resource) end
+end
+
+local function settle()
+  for _, resource in ipairs(stirred) do wake(resource) end
+  stirred = {}
+  while looks_left > 0 do
+    local resource = redis.call('SPOP', UNSETTLED)
+    if not resource then return end
+    looks_left = looks_left - 1
+    wake(resource)
+  end
+end
+
+-- A ready ticket keeps its own place until here, so an earlier one that committed late still goes first.
+local function pick(queue, patience)
+  looks_left = math.max(looks_left, 100)
+  touched[queue] = true
+  while true do
+    local ticket, entry = head_of(prefix .. 'ready:' .. queue)
+    if not ticket then return nil end
+    if not park(ticket, entry) then
+      stand(ticket, entry, FRONT)
+      move(ticket, PICKED, now() + patience)
+      return { ticket, entry.label }
+    end
+  end
+end
+
+local function reply(picked, repaired)
+  local ring = {}
+  for queue in pairs(touched) do
+    if redis.call('EXISTS', prefix .. 'ready:' .. queue) == 1 and redis.call('LLEN', bells .. queue) < FEW_BELLS then
+      ring[#ring + 1] = queue
+    end
+  end
+  return { picked or {}, ring, repaired or {} }
+end

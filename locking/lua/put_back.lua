@@ -1,0 +1,22 @@
+-- Returns a pick. A holder keeps its resources; any other ticket steps back to its own place.
+-- Arguments: ticket, holding (0 or 1), delay, and more delay for each ticket that is set aside already.
+local ticket, delay = ARGV[3], tonumber(ARGV[5])
+local entry, seat = entry_of(ticket), redis.call('HGET', WHERE, ticket)
+if entry and (seat == PICKED or seat == LATER) then
+  if ARGV[4] == '1' then
+    redis.call('SADD', HOLDING, ticket)
+    stand(ticket, entry, FRONT)
+  else
+    redis.call('SREM', HOLDING, ticket)
+    stand(ticket, entry, entry.place)
+    stir(entry)
+  end
+  if delay > 0 then
+    local crowding = math.min(tonumber(ARGV[6]) * redis.call('ZCARD', LATER), 30000)
+    move(ticket, LATER, now() + delay + crowding)
+  else
+    examine(ticket, entry)
+  end
+end
+settle()
+return reply()

@@ -1,0 +1,36 @@
+"""What goes into the gate, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A request for resources. Tickets stand in line by `(place, number)`, both positive."""
+
+    number: int
+    place: int
+    claims: Mapping[str, bool]
+    """Each resource, and whether it is wanted exclusively."""
+    queue: str
+    priority: int = 0
+    label: str = ""
+    """Handed back with a pick, so that the picker knows what it got."""
+    holding: bool = False
+    """It has its resources for certain, whoever else is in line."""
+    rest: float | None = None
+    """For a holder: seconds until it may be picked again. None while it runs."""
+
+
+class Pick(NamedTuple):
+    number: int
+    label: str
+
+
+class Reply(NamedTuple):
+    pick: Pick | None
+    ring: list[str]
+    """Queues that have ready tickets and too few doorbells waiting."""
+    repaired: list[int]
+    """Tickets that `enter` found missing or damaged."""
