@@ -1,13 +1,12 @@
 """The gate: grants shared and exclusive resources in ticket order. `lua/gate.lua` maps its data."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from redis import Redis
 
-from locking.scripts import load_script
+from locking.scripts import load_script, milliseconds
 from locking.tickets import Pick, Reply, Ticket
 
 VERBS = ("backlog", "enter", "overdue", "pick", "put_back", "raise_mark", "recall", "release")
@@ -30,7 +29,7 @@ class Gate:
         self._client = client
         self._prefix = prefix
         self._bells = bells
-        self._patience = _milliseconds(patience)
+        self._patience = milliseconds(patience)
         self._scripts = {verb: load_script(client, "gate", verb) for verb in VERBS}
 
     def enter(self, tickets: Iterable[Ticket]) -> Reply:
@@ -54,7 +53,7 @@ class Gate:
 
     def put_back(self, number: int, *, holding: bool, delay: float = 0, crowding: float = 0) -> Reply:
         """Return a pick for `delay` seconds, plus `crowding` for each ticket that is already aside."""
-        delays = _milliseconds(delay), _milliseconds(crowding)
+        delays = milliseconds(delay), milliseconds(crowding)
         return _reply(self._call("put_back", _member(number), int(holding), *delays))
 
     def recall(self) -> tuple[Reply, bool]:
@@ -92,10 +91,6 @@ def _member(number: int) -> str:
     return f"{number:016d}"
 
 
-def _milliseconds(seconds: float) -> int:
-    return max(0, math.ceil(seconds * 1000))
-
-
 def _fields(ticket: Ticket) -> tuple[str, str, int, int]:
     entry = {
         "queue": ticket.queue,
@@ -104,7 +99,7 @@ def _fields(ticket: Ticket) -> tuple[str, str, int, int]:
         "label": ticket.label,
         "claims": sorted(ticket.claims.items()),
     }
-    rest = -1 if ticket.rest is None else _milliseconds(ticket.rest)
+    rest = -1 if ticket.rest is None else milliseconds(ticket.rest)
     return _member(ticket.number), json.dumps(entry, separators=(",", ":")), int(ticket.holding), rest
 
 

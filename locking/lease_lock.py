@@ -1,6 +1,5 @@
 """A re-entrant lock that frees itself when its owner stops renewing it."""
 
-import math
 import os
 import secrets
 import threading
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field
 
 from redis import Redis
 
-from locking.scripts import load_script
+from locking.scripts import load_script, milliseconds
 
 RETRY_EVERY = 0.01
 
@@ -25,7 +24,7 @@ class LeaseLock:
 
     def __init__(self, client: Redis, prefix: str, lease: float) -> None:
         self._prefix = prefix
-        self._lease = math.ceil(lease * 1000)
+        self._lease = milliseconds(lease)
         self._take = load_script(client, "lock_take")
         self._free = load_script(client, "lock_free")
         self._tenures: dict[tuple[int, int, str], _Tenure] = {}

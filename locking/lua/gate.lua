@@ -85,9 +85,9 @@ local function is_blocked(ticket, entry, claim)
   while true do
     looks_left = looks_left - 1
     local first = redis.call('ZRANGE', rivals, 0, 0, 'WITHSCORES')
-    if not first[1] then return false end
+    if not first[1] or first[1] == ticket then return false end
     local ahead = tonumber(first[2]) - tonumber(entry.place)
-    if ahead > 0 or (ahead == 0 and first[1] >= ticket) then return false end
+    if ahead > 0 or (ahead == 0 and first[1] > ticket) then return false end
     if redis.call('HEXISTS', ENTRIES, first[1]) == 1 then return true end
     redis.call('ZREM', rivals, first[1]) -- its entry was evicted, so no release could find it
   end

@@ -1,0 +1,41 @@
+"""Tells the gate about the line. None of this fails when Redis is away: the sweepers catch up."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import locking
+from locking import Gate, Pick, Reply
+from orchestrator.claims.doorbells import ring
+from orchestrator.models.line import resource_key
+from orchestrator.redis_link import link
+
+
+def claims_for(resources: Mapping[str, bool]) -> dict[str, bool]:
+    claims: dict[str, bool] = {}
+    for name, exclusive in resources.items():
+        key = str(resource_key(name))
+        claims[key] = exclusive or claims.get(key, False)
+    return claims
+
+
+def enter(tickets: Sequence[locking.Ticket]) -> None:
+    _tell(lambda gate: gate.enter(tickets))
+
+
+def pick(queue: str) -> Pick | None:
+    return _tell(lambda gate: gate.pick(queue))
+
+
+def release(numbers: Sequence[int], *, then_pick: str = "", announce: str = "") -> Pick | None:
+    return _tell(lambda gate: gate.release(numbers, then_pick=then_pick, announce=announce))
+
+
+def put_back(number: int, *, holding: bool, delay: float = 0, crowding: float = 0) -> None:
+    _tell(lambda gate: gate.put_back(number, holding=holding, delay=delay, crowding=crowding))
+
+
+def _tell(command: Callable[[Gate], Reply]) -> Pick | None:
+    redis = link()
+    reply = redis.tolerate(lambda: command(redis.gate))
+    if reply and reply.ring:
+        redis.tolerate(lambda: ring(reply.ring))
+    return reply.pick if reply else None

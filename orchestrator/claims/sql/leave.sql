@@ -1,0 +1,10 @@
+-- Takes a ticket out of the line, with all that it holds. The caller has locked the ticket's owner.
+CREATE OR REPLACE FUNCTION orchestrator_leave(_number bigint) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    DELETE FROM orchestrator_ticket WHERE number = _number;
+    DELETE FROM orchestrator_claim WHERE ticket_id = _number;
+    IF FOUND THEN
+        DELETE FROM orchestrator_holding WHERE ticket_id = _number;
+    END IF;
+END $$;

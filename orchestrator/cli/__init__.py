@@ -1,0 +1,48 @@
+"""The `orchestrator` command. Each command's module is imported only when it runs, since most need Django."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from importlib import import_module
+
+import django
+from django.core.exceptions import ImproperlyConfigured
+
+from orchestrator import database
+from orchestrator.cli.arguments import add_commands
+from orchestrator.cli.terminal import Refusal, complain
+from orchestrator.errors import OrchestratorError
+
+__all__ = ["BUNDLED_SITE", "DESCRIPTION", "add_commands", "execute", "main"]
+
+BUNDLED_SITE = "orchestrator.site.settings"
+DESCRIPTION = "Run and operate durable tasks and processes."
+SET_DJANGO_UP_THEMSELVES = ("run", "dev")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = ArgumentParser("orchestrator", description=DESCRIPTION)
+    add_commands(parser)
+    arguments = parser.parse_args(argv)
+    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        os.environ["DJANGO_SETTINGS_MODULE"] = BUNDLED_SITE
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    execute(arguments)
+
+
+def execute(arguments: Namespace) -> None:
+    module, _, function = arguments.handler.partition(":")
+    try:
+        if arguments.command not in SET_DJANGO_UP_THEMSELVES:
+            django.setup()
+        with database.explained():
+            status = getattr(import_module(f"orchestrator.cli.{module}"), function)(arguments)
+    except (Refusal, OrchestratorError, ImproperlyConfigured) as error:
+        complain(str(error))
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    if status:
+        sys.exit(status)

@@ -1,0 +1,67 @@
+"""The commands that each run one part of a deployment."""
+
+import os
+import socket
+from argparse import Namespace
+
+from django.core.management import call_command
+from django.db import connections
+from django.db.migrations.executor import MigrationExecutor
+
+from orchestrator import database
+from orchestrator.cli.terminal import Refusal, start_logging
+from orchestrator.conf import settings
+
+
+def migrate(arguments: Namespace) -> None:
+    call_command("migrate", database=settings().database, interactive=False)
+
+
+def worker(arguments: Namespace) -> int:
+    from orchestrator.worker.pool import run_worker
+
+    _prepare(arguments)
+    name = arguments.name or f"worker-{os.getpid()}"
+    return run_worker(_at_this_host(name), arguments.queues, arguments.concurrency)
+
+
+def scheduler(arguments: Namespace) -> None:
+    from orchestrator.worker.scheduler import run_scheduler
+
+    _prepare(arguments)
+    run_scheduler(_at_this_host(f"scheduler-{os.getpid()}"))
+
+
+def web(arguments: Namespace) -> None:
+    from orchestrator.cli.web import serve
+
+    _prepare(arguments)
+    _require_free(*arguments.bind)
+    serve(*arguments.bind, arguments.log_level)
+
+
+def flower(arguments: Namespace) -> None:
+    from orchestrator.worker.flower import run_flower
+
+    start_logging(arguments.log_level)
+    _require_free(*arguments.bind)
+    run_flower(*arguments.bind)
+
+
+def _prepare(arguments: Namespace) -> None:
+    start_logging(arguments.log_level)
+    executor = MigrationExecutor(database.connection())
+    if executor.migration_plan(executor.loader.graph.leaf_nodes("orchestrator")):
+        raise Refusal("The database is not up to date. Run `orchestrator migrate`.")
+    connections.close_all()
+
+
+def _at_this_host(name: str) -> str:
+    return name if "@" in name else f"{name}@{socket.gethostname()}"
+
+
+def _require_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise Refusal(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --bind.") from None

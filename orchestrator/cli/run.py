@@ -1,0 +1,98 @@
+"""`orchestrator run`."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import django
+from rich.progress import (
+    BarColumn,
+    Progress,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+
+import orchestrator
+from orchestrator.cli.local import bring_up, uses_local_stack
+from orchestrator.cli.terminal import Refusal, console, printable
+from orchestrator.definitions import registry
+from orchestrator.definitions.definition import Call
+from orchestrator.errors import Failed
+from orchestrator.local.home import running_dev_environment
+from orchestrator.local.stack import stack_for_this_program
+
+REFRESH_EVERY = 0.2
+
+
+def run(arguments: Namespace) -> None:
+    if uses_local_stack() and not running_dev_environment():
+        with stack_for_this_program() as stack:
+            call = _checked_call(arguments)
+            bring_up(stack, "warning")
+            _run(call, stack.check)
+    else:
+        _run(_checked_call(arguments), lambda: None)
+
+
+def parse_json(option: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(f"""{option} is not JSON: {error}. Quote it like this: '{{"name": "value"}}'""") from None
+
+
+def _checked_call(arguments: Namespace) -> Call:
+    values = parse_json("--input", arguments.input.strip() or "{}")
+    if not isinstance(values, dict):
+        raise Refusal("""--input must be a JSON object that names the arguments, such as '{"a": 1}'.""")
+    django.setup()
+    definition = registry.named(arguments.name.strip())
+    try:
+        return definition.call(definition.options, (), values)
+    except (TypeError, ValueError) as error:
+        raise Refusal(str(error)) from None
+
+
+def _run(call: Call, check_stack: Callable[[], None]) -> None:
+    from orchestrator.execution.enqueue import enqueue
+
+    handle = orchestrator.get(enqueue([call])[0])
+    print(f"{printable(call.definition.name)} {handle.id}", file=sys.stderr)
+    try:
+        follow(handle, check_stack)
+    except Failed as error:
+        raise Refusal(f"{call.definition.name} failed: {error}") from None
+    print(json.dumps(json.loads(handle._read("result").result)))
+
+
+def follow(handle: "orchestrator.TaskHandle[Any]", check_stack: Callable[[], None]) -> None:
+    """Show progress on standard error until the work has ended."""
+    screen = console(stderr=True)
+    columns = SpinnerColumn(), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns,
+        TextColumn("{task.description}", markup=False),
+        console=screen,
+        transient=True,
+        disable=not screen.is_terminal,
+    ) as bar:
+        row, shown = bar.add_task("", total=None), ""
+        while True:
+            try:
+                handle.result(REFRESH_EVERY)
+            except TimeoutError:
+                check_stack()
+            else:
+                return
+            progress, waiting_for = handle.progress, handle.waiting_for
+            line = f"waiting for {waiting_for}" if waiting_for else handle.state
+            if progress:
+                bar.update(row, completed=progress.done, total=progress.total)
+                line += f" {progress.done:g}/{progress.total or '?'} {printable(progress.message)}".rstrip()
+            bar.update(row, description=line)
+            if line != shown and not screen.is_terminal:
+                print(shown := line, file=sys.stderr)

@@ -1,0 +1,55 @@
+"""The `ORCHESTRATOR` settings dict, checked and with its defaults."""
+
+from datetime import timedelta
+from functools import cache
+from typing import Annotated, Any
+
+from django.conf import settings as django_settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.db import connections
+from django.dispatch import receiver
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+
+def _as_seconds(value: object) -> object:
+    return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(allow_inf_nan=False)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(alias_generator=str.upper, extra="forbid", frozen=True)
+
+    redis_url: str = Field(pattern=r"^(redis|rediss|unix)://")
+    key_prefix: str = ""
+    database: str = "default"
+    lease: Seconds = Field(60, ge=1)
+    stop_grace: Seconds = Field(10, ge=0)
+    sweep_interval: Seconds = Field(1, gt=0)
+
+    @property
+    def prefix(self) -> str:
+        """Starts every Redis key. By default it keeps projects, and a project and its tests, apart."""
+        return f"{self.key_prefix or 'orchestrator:' + connections[self.database].settings_dict['NAME']}:"
+
+
+@cache
+def settings() -> Settings:
+    try:
+        checked = Settings.model_validate(getattr(django_settings, "ORCHESTRATOR", {}))
+    except ValidationError as error:
+        # Values stay out of the message, since a URL can hold a password.
+        problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        known = ", ".join(name.upper() for name in Settings.model_fields)
+        raise ImproperlyConfigured(f"Bad ORCHESTRATOR setting. {problems}. The entries are {known}.") from None
+    if checked.database not in connections:
+        raise ImproperlyConfigured(f"ORCHESTRATOR['DATABASE'] is {checked.database!r}, which is not in DATABASES.")
+    return checked
+
+
+@receiver(setting_changed)
+def _forget_settings(setting: str, **_: Any) -> None:
+    if setting == "ORCHESTRATOR":
+        settings.cache_clear()

@@ -1,0 +1,94 @@
+"""A declared function, and a checked call of it."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from inspect import BoundArguments
+from pathlib import Path
+from typing import Any, ClassVar
+
+from orchestrator.definitions import limits
+from orchestrator.definitions.options import Options, TaskOptions, check_key, check_labels, check_resources
+from orchestrator.definitions.signature import Signature
+from orchestrator.definitions.templates import Computed, fill
+
+
+class Definition:
+    OPTIONS: ClassVar[Collection[str]]
+    HIDDEN_PARAMETERS: ClassVar[int] = 0
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        aliases: Iterable[str],
+        options: Mapping[str, Any],
+    ) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"Expected a function, not {limits.shown(function)}. Pass options by keyword.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{function.__qualname__} is a generator, so its body would never run. Return a list.")
+        self.function = function
+        self.origin = f"{_module_name(function)}.{function.__qualname__}"
+        former = [aliases] if isinstance(aliases, str) else aliases
+        self.name = _check_name("`name`", self.origin if name is None else name)
+        self.names = (self.name, *(_check_name("A name in `aliases`", alias) for alias in former))
+        self.signature = Signature(self.name, function, skip=self.HIDDEN_PARAMETERS)
+        self.options = Options().plus(options, self.OPTIONS, self.signature.parameters)
+
+    def call(self, options: Options, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
+        bound, arguments = self.signature.encode_call(args, kwargs)
+        key = check_key(fill(options.key, bound))
+        return Call(self, options, arguments, resources_of(options, bound), _labels(options, bound), key)
+
+
+class TaskDefinition(Definition):
+    OPTIONS = TaskOptions.__optional_keys__
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    definition: Definition
+    options: Options
+    arguments: str
+    resources: dict[str, bool]
+    """Each name, and whether it is wanted exclusively."""
+    labels: dict[str, str]
+    key: str | None
+
+
+def resources_of(options: Options, bound: BoundArguments) -> dict[str, bool]:
+    resources = {}
+    for option, sources in (("shared", options.shared), ("exclusive", options.exclusive)):
+        for source in sources:
+            resources.update(dict.fromkeys(check_resources(option, fill(source, bound)), option == "exclusive"))
+    if len(resources) > limits.RESOURCES:
+        raise ValueError(
+            f"{len(resources):,} resources are over the limit of {limits.RESOURCES:,}. Name one that covers them all."
+        )
+    return resources
+
+
+def _labels(options: Options, bound: BoundArguments) -> dict[str, str]:
+    labels = {}
+    for source in options.labels:
+        found = source.fill(bound) if isinstance(source, Computed) else {fill(source[0], bound): fill(source[1], bound)}
+        labels.update(check_labels(found))
+    if len(labels) > limits.LABELS:
+        raise ValueError(f"{len(labels):,} labels are over the limit of {limits.LABELS}.")
+    return labels
+
+
+def _check_name(what: str, name: str) -> str:
+    if name == "":
+        raise ValueError(f"{what} is empty.")
+    return limits.check_stored_name(what, name)
+
+
+def _module_name(function: Callable[..., Any]) -> str:
+    """A script's tasks get the name under which a worker imports them."""
+    if function.__module__ != "__main__":
+        return function.__module__
+    main = sys.modules["__main__"]
+    return main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", "__main__")).stem

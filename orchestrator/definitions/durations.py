@@ -1,0 +1,26 @@
+from datetime import UTC, datetime, timedelta
+
+from orchestrator.definitions.limits import LONGEST_DURATION, shown
+
+Duration = timedelta | float
+
+
+def seconds(what: str, value: object, *, least: float = 0) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{what} must be a timedelta or a number of seconds, not {shown(value)}.")
+    if not least <= value <= LONGEST_DURATION:
+        raise ValueError(f"{what} must be from {least:g} seconds to the limit of 100 years, not {shown(value)}.")
+    return float(value)
+
+
+def seconds_or_moment(what: str, value: object) -> float | datetime:
+    """A negative duration, like a moment in the past, means now."""
+    if not isinstance(value, datetime):
+        return max(0.0, seconds(what, value, least=-LONGEST_DURATION))
+    if value.utcoffset() is None:
+        raise ValueError(f"{what} has no time zone: {value}. Use django.utils.timezone.make_aware().")
+    if not 1 < value.year < 9999:
+        raise ValueError(f"{what} must be in the years 2 to 9998, not {value}.")
+    return value.astimezone(UTC)

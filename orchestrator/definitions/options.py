@@ -1,0 +1,165 @@
+"""The options of `@task` and `using()`: their checks, defaults and the way they combine."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+from orchestrator.definitions.durations import Duration, seconds, seconds_or_moment
+from orchestrator.definitions.limits import check_name, check_stored_name, shown
+from orchestrator.definitions.templates import Computed, Template
+
+Names = str | Iterable[str] | Callable[..., str | Iterable[str] | None]
+MOST_RETRIES = 1_000_000_000
+
+
+class CommonOptions(TypedDict, total=False):
+    key: str | Callable[..., str | None] | None
+    key_scope: Literal["stored", "unfinished"]
+    labels: Mapping[str, str] | Callable[..., Mapping[str, str]]
+    run_after: Duration | datetime | None
+    total_timeout: Duration | None
+
+
+class TaskOptions(CommonOptions, total=False):
+    exclusive: Names
+    shared: Names
+    retries: int
+    backoff: Duration
+    keep_place: bool
+    crash_retries: int
+    timeout: Duration | None
+    heartbeat_timeout: Duration | None
+    atomic: bool
+    queue: str
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """Checked options. The first four hold text, templates and callables until a call fills them."""
+
+    exclusive: tuple[Any, ...] = ()
+    shared: tuple[Any, ...] = ()
+    labels: tuple[Any, ...] = ()
+    key: Any = None
+    key_scope: str = "stored"
+    run_after: float | datetime = 0
+    total_timeout: float | None = None
+    retries: int = 0
+    backoff: float = 1
+    keep_place: bool = True
+    crash_retries: int = 2
+    timeout: float | None = None
+    heartbeat_timeout: float | None = None
+    atomic: bool = False
+    queue: str = "default"
+    priority: int = 0
+
+    def plus(
+        self, given: Mapping[str, Any], allowed: Collection[str], parameters: Collection[str] | None = None
+    ) -> "Options":
+        """Add to the resources and labels, and replace the rest. With `parameters`, text is a template."""
+
+        def source(option: str, value: Any) -> Any:
+            if callable(value):
+                return Computed(value)
+            if isinstance(value, str) and parameters is not None:
+                return Template(option, str.__str__(value), parameters)
+            return value
+
+        changes: dict[str, Any] = {}
+        for option, value in given.items():
+            if option not in allowed:
+                close = difflib.get_close_matches(option, allowed, 1)
+                hint = f"Did you mean `{close[0]}`?" if close else f"The options are: {', '.join(sorted(allowed))}."
+                raise TypeError(f"`{option}` is not an option here. {hint}")
+            if option in ("exclusive", "shared"):
+                names = [value] if callable(value) else check_resources(option, value)
+                changes[option] = (*getattr(self, option), *(source(option, name) for name in names))
+            elif option == "labels" and callable(value):
+                changes[option] = (*self.labels, Computed(value))
+            elif option == "labels":
+                pairs = check_labels(value).items()
+                changes[option] = (*self.labels, *((source(option, k), source(option, v)) for k, v in pairs))
+            elif option == "key":
+                changes[option] = source(option, value if callable(value) else check_key(value))
+            else:
+                changes[option] = CHECKS[option](f"`{option}`", value)
+        return dataclasses.replace(self, **changes)
+
+
+def check_resources(option: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bytes | Mapping) or not isinstance(value, Iterable):
+        raise TypeError(f"`{option}` takes a name or a list of names, not {shown(value)}.")
+    return [check_name(f"A name in `{option}`", name) for name in ([value] if isinstance(value, str) else value)]
+
+
+def check_labels(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"`labels` takes a dict of text, not {shown(value)}.")
+    return {
+        check_stored_name("A name in `labels`", name): check_stored_name(f"`labels`[{shown(name)}]", text)
+        for name, text in value.items()
+    }
+
+
+def check_key(value: Any) -> str | None:
+    if value == "":
+        raise ValueError("`key` is empty, which would merge unrelated calls. Use None for no key.")
+    return None if value is None else check_stored_name("`key`", value)
+
+
+def check_queue(what: str, value: Any) -> str:
+    name = check_name(what, value)
+    if not re.fullmatch(r"[\w.:/-]+", name):
+        raise ValueError(f"{what} may hold letters, digits and . : / _ - only, not {shown(value)}.")
+    return name
+
+
+def _whole(least: int, most: int) -> Callable[[str, Any], int]:
+    def check(what: str, value: Any) -> int:
+        if isinstance(value, bool) or not isinstance(value, int):
+            raise TypeError(f"{what} must be a whole number, not {shown(value)}.")
+        if not least <= value <= most:
+            raise ValueError(f"{what} must be from {least} to {most}, not {shown(value)}.")
+        return int(value)
+
+    return check
+
+
+def _flag(what: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be True or False, not {shown(value)}.")
+    return value
+
+
+def _key_scope(what: str, value: Any) -> str:
+    if value not in ("stored", "unfinished"):
+        raise ValueError(f"{what} must be 'stored' or 'unfinished', not {shown(value)}.")
+    return str(value)
+
+
+def _timeout(what: str, value: Any) -> float | None:
+    return None if value is None else seconds(what, value, least=0.001)
+
+
+CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "atomic": _flag,
+    "backoff": seconds,
+    "crash_retries": _whole(0, MOST_RETRIES),
+    "heartbeat_timeout": _timeout,
+    "keep_place": _flag,
+    "key_scope": _key_scope,
+    "priority": _whole(-100, 100),
+    "queue": check_queue,
+    "retries": _whole(0, MOST_RETRIES),
+    "run_after": lambda what, value: seconds_or_moment(what, 0 if value is None else value),
+    "timeout": _timeout,
+    "total_timeout": _timeout,
+}

@@ -1,0 +1,47 @@
+"""The definitions that this program has imported, by name and alias."""
+
+import difflib
+from importlib import import_module
+from importlib.util import find_spec
+
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules
+
+from orchestrator.definitions.definition import Definition
+from orchestrator.errors import NotFound
+
+_definitions: dict[str, Definition] = {}
+
+
+def register(definition: Definition) -> None:
+    for name in definition.names:
+        # The same origin comes again when a module is reloaded.
+        if name in _definitions and _definitions[name].origin != definition.origin:
+            raise ValueError(
+                f"{definition.origin} and {_definitions[name].origin} are both named {name!r}. Rename one."
+            )
+    _definitions.update(dict.fromkeys(definition.names, definition))
+
+
+def known(name: str) -> Definition | None:
+    return _definitions.get(name)
+
+
+def named(name: str) -> Definition:
+    if name in _definitions:
+        return _definitions[name]
+    if not _definitions:
+        raise NotFound(f"Nothing is named {name!r}: no `tasks` module defines a task. Is this the right folder?")
+    close = difflib.get_close_matches(name, _definitions, 3, cutoff=0.4) or sorted(_definitions)[:5]
+    raise NotFound(f"Nothing is named {name!r}. Did you mean {' or '.join(close)}?")
+
+
+def discover() -> None:
+    """Import each installed app's `tasks` module, and the top-level one if the bundled site is in use."""
+    autodiscover_modules("tasks")
+    if getattr(settings, "ORCHESTRATOR_LOADS_TOP_LEVEL_TASKS", False) and find_spec("tasks"):
+        import_module("tasks")
+
+
+def everything() -> set[Definition]:
+    return set(_definitions.values())

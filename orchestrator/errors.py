@@ -1,0 +1,76 @@
+"""Every exception that users meet."""
+
+from datetime import timedelta
+
+from django.db import OperationalError
+
+
+class OrchestratorError(Exception):
+    """The base of the errors that the orchestrator raises."""
+
+
+class NotFound(OrchestratorError, LookupError):
+    """Nothing has that id or name."""
+
+
+class InvalidState(OrchestratorError, RuntimeError):
+    """The operation does not apply now. Nothing was changed."""
+
+
+class StaleWrite(OrchestratorError):
+    """Somebody else wrote the row after this copy was loaded."""
+
+
+class Unavailable(OrchestratorError, OperationalError):
+    """The database is out of reach, or has not been migrated."""
+
+
+class Failed(OrchestratorError):
+    """A task or process failed.
+
+    `type` is the name of the original exception's class. `reason` is one of `error`, `timeout`, `lost`,
+    `canceled` and `operator`. Inside a process, `step` names the step.
+    """
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        id: str = "",
+        step: str | None = None,
+        type: str = "",
+        reason: str = "error",
+    ) -> None:
+        super().__init__(message)
+        self.id = id
+        self.step = step
+        self.type = type
+        self.reason = reason
+
+
+class Canceled(OrchestratorError):
+    """There is no result, because the work was canceled."""
+
+    def __init__(self, message: str = "", *, id: str = "") -> None:
+        super().__init__(message)
+        self.id = id
+
+
+class Permanent(Exception):
+    """Raise this to fail without a retry."""
+
+
+class PollAgain(Exception):
+    """Raise this to run again after a while. The task keeps its resources and spends no retry."""
+
+    def __init__(self, after: timedelta | float) -> None:
+        super().__init__(after)
+        self.after = after
+
+
+class Stopped(KeyboardInterrupt):
+    """Raised inside a body that must stop: it timed out, was canceled, or its worker is going.
+
+    As a KeyboardInterrupt it passes `except Exception`, and psycopg, subprocess and asyncio all
+    abandon what they were waiting for in good order.
+    """

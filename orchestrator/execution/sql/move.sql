@@ -1,0 +1,42 @@
+-- The one guarded write that ends an attempt or a task. `transitions.py` decides the move.
+-- Returns false, having written nothing, if the task is no longer at the version given.
+CREATE OR REPLACE FUNCTION orchestrator_move(
+    _id uuid, _version bigint, _ticket bigint, _fence bigint, _result text, _move jsonb
+) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    _state text = _move ->> 'state';
+    final boolean = _state IN ('completed', 'failed', 'canceled');
+    back_at timestamptz = clock_timestamp() + make_interval(secs => (_move ->> 'delay')::float8);
+BEGIN
+    UPDATE orchestrator_task
+    SET version = version + 1, state = _state, fence = NULL, wish = NULL, result = _result,
+        error = _move ->> 'error', error_type = _move ->> 'error_type', error_reason = _move ->> 'error_reason',
+        failures = (_move ->> 'failures')::integer, crashes = (_move ->> 'crashes')::integer,
+        resting_for = _move ->> 'resting_for',
+        ticket = CASE WHEN _state = 'waiting' THEN ticket END,
+        due_at = CASE WHEN _state = 'scheduled' THEN back_at END,
+        finished_at = CASE WHEN final THEN clock_timestamp() END,
+        key_digest = CASE WHEN NOT (final AND key_scope = 'unfinished') THEN key_digest END
+    WHERE id = _id AND version = _version;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    IF _fence IS NOT NULL THEN
+        -- A task may poll for weeks, so only its latest poll is kept.
+        IF _move ->> 'outcome' = 'poll' THEN
+            DELETE FROM orchestrator_attempt WHERE task_id = _id AND outcome = 'poll';
+        END IF;
+        UPDATE orchestrator_attempt
+        SET ended_at = clock_timestamp(), outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
+            traceback = _move ->> 'traceback', progress = coalesce(nullif(_move -> 'progress', 'null'), progress)
+        WHERE id = _fence;
+    END IF;
+
+    IF _state = 'waiting' THEN
+        UPDATE orchestrator_ticket SET ready_at = back_at WHERE number = _ticket;
+    ELSIF _ticket IS NOT NULL THEN
+        PERFORM orchestrator_leave(_ticket);
+    END IF;
+    RETURN true;
+END $$;

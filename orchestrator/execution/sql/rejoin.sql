@@ -1,0 +1,21 @@
+-- Puts scheduled tasks in the line, in the order given, and returns their tickets. The caller has locked them.
+CREATE OR REPLACE FUNCTION orchestrator_rejoin(_tasks jsonb) RETURNS bigint[]
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    due record;
+    task record;
+    tickets bigint[] = '{}';
+BEGIN
+    FOR due IN SELECT * FROM jsonb_to_recordset(_tasks) AS (id uuid, claims jsonb, place bigint) LOOP
+        UPDATE orchestrator_task
+        SET state = 'waiting', ticket = nextval('orchestrator_ticket_number_seq'), due_at = NULL,
+            resting_for = NULL, version = version + 1
+        WHERE id = due.id
+        RETURNING ticket, name, queue, priority INTO STRICT task;
+
+        PERFORM orchestrator_join(
+            task.ticket, coalesce(due.place, task.ticket), due.id, task.name, task.queue, task.priority, due.claims);
+        tickets = tickets || task.ticket;
+    END LOOP;
+    RETURN tickets;
+END $$;

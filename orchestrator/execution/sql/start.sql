@@ -1,0 +1,60 @@
+-- Starts an attempt of the task that owns a picked ticket, or says why not.
+-- One statement, so a worker that freezes here holds no lock. Locks go task first, then its ticket.
+CREATE OR REPLACE FUNCTION orchestrator_start(_number bigint, _worker bigint, _pid integer) RETURNS jsonb
+LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '500ms' AS $$
+DECLARE
+    task orchestrator_task;
+    ticket orchestrator_ticket;
+    _worker_name text;
+    blockers bigint[];
+BEGIN
+    SELECT * INTO task FROM orchestrator_task
+    WHERE id = (SELECT owner_id FROM orchestrator_ticket WHERE number = _number) FOR NO KEY UPDATE;
+    IF task.ticket IS DISTINCT FROM _number THEN
+        RETURN '{"verdict": "gone"}';
+    ELSIF task.state <> 'waiting' THEN
+        RETURN '{"verdict": "running"}';
+    END IF;
+
+    SELECT * INTO STRICT ticket FROM orchestrator_ticket WHERE number = _number;
+    SELECT name INTO _worker_name FROM orchestrator_worker WHERE id = _worker AND expires_at > clock_timestamp();
+    IF NOT FOUND OR task.deadline <= clock_timestamp() THEN
+        RETURN jsonb_build_object('verdict', 'later', 'holding', ticket.holding, 'delay', 1);
+    ELSIF ticket.ready_at > clock_timestamp() THEN
+        RETURN jsonb_build_object(
+            'verdict', 'later', 'holding', true, 'delay', extract(epoch FROM ticket.ready_at - clock_timestamp()));
+    END IF;
+
+    -- Order is checked once. A holder between attempts stays a holder.
+    IF ticket.holding THEN
+        UPDATE orchestrator_ticket SET ready_at = NULL WHERE number = _number;
+    ELSE
+        blockers = orchestrator_take(_number, ticket.place);
+        IF blockers IS NOT NULL THEN
+            RETURN jsonb_build_object('verdict', 'refused', 'blockers', blockers);
+        END IF;
+    END IF;
+
+    -- The attempt's id is the fence. Drawn only now, it is above that of every earlier holder.
+    INSERT INTO orchestrator_attempt (task_id, number, worker_id, worker_name, pid, started_at)
+    VALUES (task.id, task.attempts + 1, _worker, _worker_name, _pid, clock_timestamp())
+    RETURNING id INTO task.fence;
+
+    UPDATE orchestrator_task
+    SET state = 'running', version = version + 1, attempts = attempts + 1, fence = task.fence, resting_for = NULL,
+        started_at = coalesce(started_at, clock_timestamp()),
+        deadline = coalesce(deadline, clock_timestamp() + make_interval(secs => total_timeout))
+    WHERE id = task.id RETURNING * INTO task;
+
+    RETURN jsonb_build_object(
+        'verdict', 'started',
+        'time_left', extract(epoch FROM task.deadline - clock_timestamp()),
+        'task', jsonb_build_object(
+            'id', task.id, 'version', task.version, 'name', task.name, 'state', task.state,
+            'arguments', task.arguments, 'parent_id', task.parent_id, 'total_timeout', task.total_timeout,
+            'queue', task.queue, 'retries', task.retries, 'backoff', task.backoff, 'keep_place', task.keep_place,
+            'crash_retries', task.crash_retries, 'timeout', task.timeout,
+            'heartbeat_timeout', task.heartbeat_timeout, 'atomic', task.atomic, 'ticket', task.ticket,
+            'fence', task.fence, 'attempts', task.attempts, 'failures', task.failures, 'crashes', task.crashes,
+            'wish', task.wish));
+END $$;

@@ -1,0 +1,35 @@
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Exists
+
+from orchestrator import models
+from orchestrator.errors import InvalidState
+from orchestrator.execution.context import Context, Edit
+
+
+class StoredContext(Context):
+    """With a fence, writes are accepted only for as long as that attempt is open."""
+
+    def __init__(self, owner_id: UUID, fence: int | None = None) -> None:
+        self._owner_id = owner_id
+        self._fence = fence
+
+    def apply(self, edit: Edit) -> dict[str, Any]:
+        row = models.Context.of(self._owner_id)
+        if self._fence is None:
+            return row.apply(edit)
+        open_attempt = models.Attempt.objects.filter(id=self._fence, ended_at=None)
+        tried = False
+
+        def edit_while_open(values: dict[str, Any]) -> None:
+            nonlocal tried
+            if tried and not open_attempt.exists():
+                raise InvalidState("This attempt is over, so it can no longer write to the context.")
+            tried = True
+            edit(values)
+
+        return row.apply(edit_while_open, Exists(open_attempt))
+
+    def _read(self) -> dict[str, Any]:
+        return models.Context.read(self._owner_id)

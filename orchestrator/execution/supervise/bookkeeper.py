@@ -1,0 +1,69 @@
+"""Compares the attempts that PostgreSQL calls running with the real children."""
+
+import time
+from collections.abc import Collection
+from functools import partial
+
+from orchestrator import database
+from orchestrator.execution import endings, recovery
+from orchestrator.execution.endings import Ending, Stop
+from orchestrator.execution.supervise.board import Board
+from orchestrator.execution.supervise.watch import Orders, Sighting, Watch
+from orchestrator.models import Attempt, Task
+from orchestrator.models.base import from_now
+
+BUSY_EVERY = 0.2
+IDLE_EVERY = 2.0
+UNSEEN = Sighting(None, None, Stop.NONE)
+
+
+class Bookkeeper:
+    def __init__(self, board: Board, watch: Watch, leases: Collection[int]) -> None:
+        self._board = board
+        self._watch = watch
+        self._leases = leases
+        self._reported: dict[int, Sighting] = {}
+        self._due = 0.0
+
+    def keep(self) -> None:
+        death = self._watch.death.wait(BUSY_EVERY)
+        self._watch.death.clear()
+        if death or self._watch.sightings or time.monotonic() >= self._due:
+            self._due = 0  # so that it is tried again if it fails
+            self.compare()
+            self._due = time.monotonic() + IDLE_EVERY
+
+    def compare(self) -> None:
+        seen_before = set(self._watch.sightings)
+        running = Attempt.objects.filter(worker__in=list(self._leases), ended_at=None).values_list(
+            "id", "task_id", "task__ticket", "task__wish", "task__timeout", "task__heartbeat_timeout"
+        )
+        self._watch.orders = {row[0]: Orders(bool(row[3]), row[4], row[5]) for row in running}
+        # Read after PostgreSQL: a child claims its ticket before it starts, and lets go after it has finished.
+        claimed = {slot.ticket for slot in self._board.taken()}
+        for fence, task_id, ticket, *_ in running:
+            sighting = self._watch.sightings.get(fence, UNSEEN)
+            if ticket in claimed:
+                self._report(fence, sighting)
+            else:
+                recovery.end_lost_attempt(task_id, fence, partial(_ending, sighting))
+        for fence in seen_before - self._watch.orders.keys():
+            self._watch.sightings.pop(fence, None)
+            self._reported.pop(fence, None)
+
+    def _report(self, fence: int, sighting: Sighting) -> None:
+        if sighting.heartbeat is None or self._reported.get(fence) == sighting:
+            return
+        # An atomic finish keeps the row locked until its commit, and the other children cannot wait for that.
+        unlocked = Attempt.objects.select_for_update(skip_locked=True).filter(id=fence, ended_at=None)
+        with database.atomic():
+            Attempt.objects.filter(id__in=unlocked.values("id")).update(
+                heartbeat_at=from_now(sighting.heartbeat - time.monotonic()), progress=sighting.progress
+            )
+        self._reported[fence] = sighting
+
+
+def _ending(sighting: Sighting, task: Task) -> Ending:
+    ending = endings.stopped(sighting.stop, task)
+    ending.progress = sighting.progress
+    return ending

@@ -1,0 +1,100 @@
+"""A pool child's side of the supervision."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from orchestrator.execution.endings import Stop
+from orchestrator.execution.supervise import groups
+from orchestrator.execution.supervise.board import Board, Slot
+from orchestrator.models import Task
+
+STOP_SIGNAL = signal.SIGUSR1
+
+
+class Seat:
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self.interrupted = False
+        self._interrupt: Callable[[], object] | None = None
+        self._outer_group = os.getpgrp()
+        os.setpgid(0, 0)
+        self.slot = self._take_slot()
+
+    @property
+    def stop(self) -> Stop:
+        return Stop(self.slot.stop)
+
+    def may_work(self) -> bool:
+        return bool(self.slot.watched and self.board.lease() and not self.board.header.draining)
+
+    @contextmanager
+    def working_on(self, ticket: int) -> Iterator[None]:
+        """An attempt that PostgreSQL calls running, and no child claims like this, counts as crashed."""
+        # Each time, since the pool sets handlers of its own after our set-up, and so may a body.
+        signal.signal(STOP_SIGNAL, self._deliver_stop)
+        signal.signal(signal.SIGTERM, self._terminate)
+        self.slot.ticket = ticket
+        try:
+            yield
+        finally:
+            self.slot.in_body = False
+            self.slot.ticket = 0
+
+    def enter_body(self, task: Task, fence: int, lease: int, time_left: float | None) -> bool:
+        slot, now = self.slot, time.monotonic()
+        self.interrupted = False
+        with self.board.still(slot, wait=True):
+            slot.fence, slot.lease_id, slot.stop, slot.has_progress = fence, lease, Stop.NONE, False
+            slot.started = slot.heartbeat = now
+            slot.timeout = task.timeout or math.inf
+            slot.heartbeat_timeout = task.heartbeat_timeout or math.inf
+            slot.deadline = math.inf if time_left is None else now + time_left
+            slot.in_body = entered = self.board.lease() == lease
+        return entered
+
+    def on_stop(self, interrupt: Callable[[], object] | None) -> None:
+        """Set what asks the body to stop. It is called once at most."""
+        self._interrupt = interrupt
+        self._deliver_stop()
+
+    def outlast(self, threads: Iterable[threading.Thread]) -> None:
+        """Wait for a stopped body's threads. If they go on, the supervisor kills this child after the grace."""
+        for thread in threads:
+            if not thread.name.startswith("orchestrator-"):
+                while thread.is_alive():
+                    time.sleep(0.01)
+
+    def leave_body(self) -> None:
+        groups.kill_leftovers(self._outer_group)
+        with self.board.still(self.slot, wait=True):
+            self.slot.in_body = False
+
+    def _deliver_stop(self, *_: object) -> None:
+        interrupt = self._interrupt
+        if interrupt and self.slot.stop and not self.interrupted:
+            self.interrupted = True
+            interrupt()
+
+    def _terminate(self, *_: object) -> None:
+        """Some service managers send SIGTERM to every process. If the worker got one too, it means drain."""
+        if os.getpid() == self.slot.pid:
+            time.sleep(0.2)
+            if self.board.header.draining:
+                return
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def _take_slot(self) -> Slot:
+        while True:
+            for slot in self.board.slots:
+                if not slot.pid and self.board.try_own(slot):
+                    if not slot.pid:
+                        slot.pid = os.getpid()
+                        return slot
+                    self.board.disown(slot)
+            time.sleep(0.05)

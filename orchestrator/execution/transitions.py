@@ -1,0 +1,104 @@
+"""The guarded writes that end an attempt or a task, and what the gate is told after each."""
+
+import json
+import logging
+from typing import NamedTuple
+
+from locking import Pick
+from orchestrator import database, signals
+from orchestrator.claims import line
+from orchestrator.execution import moves, wakeups
+from orchestrator.execution.endings import Ending
+from orchestrator.execution.moves import Move
+from orchestrator.models import Outcome, State, Task
+
+logger = logging.getLogger(__name__)
+
+
+class Moved(NamedTuple):
+    task: Task
+    ticket: int | None
+    """The ticket that the task had before the move."""
+    move: Move
+    ending: Ending | None
+
+
+def end_attempt(task: Task, fence: int, ending: Ending) -> Moved | None:
+    """None if that attempt is not the current one: its end has been handled."""
+    return task.insist(lambda: _write(task, moves.after(task, ending), ending) if task.fence == fence else None)
+
+
+def end_task(task: Task, final: Move) -> bool:
+    """Give a task a final state or, if its body runs, the wish for one. False if another got there first."""
+
+    def write() -> bool:
+        if task.is_final or task.wish:
+            return False
+        if task.fence:
+            outcome = {name: getattr(final, name) for name in ("result", "error", "error_type", "error_reason")}
+            task.write(state=State.STOPPING, wish=final.state, **outcome)
+        else:
+            moved = _write(task, final, None)
+            database.after_commit(lambda: publish(moved))
+        return True
+
+    return task.insist(write)
+
+
+def publish(moved: Moved, then_pick: str = "") -> Pick | None:
+    """After the commit: pass the resources on, wake whoever waits, and take the next pick if asked to."""
+    task, ticket, move, ending = moved
+    if move.state == State.WAITING and ticket:
+        line.put_back(ticket, holding=True, delay=move.delay)
+        pick = line.pick(then_pick) if then_pick else None
+    else:
+        pick = line.release([ticket] if ticket else [], then_pick=then_pick, announce=wakeups.channel(task.id))
+    if move.state == State.SCHEDULED:
+        wakeups.tasks_due_in(move.delay)
+    if ending:
+        _log(task, move, ending)
+        signals.attempt_ended.send_robust(Task, task=task, outcome=ending.outcome, exception=ending.exception)
+    return pick
+
+
+def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
+    columns = {
+        "state": move.state,
+        "error": move.error,
+        "error_type": move.error_type,
+        "error_reason": move.error_reason,
+        "resting_for": move.resting_for,
+        "failures": task.failures + move.spends_retry,
+        "crashes": task.crashes + move.spends_crash_retry,
+    }
+    details: dict[str, object] = {**columns, "delay": move.delay}
+    if ending:
+        details.update(
+            outcome=ending.outcome,
+            attempt_error=ending.error,
+            traceback=ending.traceback,
+            progress=ending.progress,
+        )
+    ticket = task.ticket
+    if not database.call("move", task.id, task.version, ticket, task.fence, move.result, json.dumps(details)):
+        raise task.stale()
+    kept = ticket if move.state == State.WAITING else None
+    task.follow(**columns, result=move.result, ticket=kept, fence=None, wish=None)
+    task.forget("due_at", "finished_at", "key_digest")
+    return Moved(task, ticket, move, ending)
+
+
+def _log(task: Task, move: Move, ending: Ending) -> None:
+    if ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
+        return
+    logger.log(
+        logging.ERROR if move.state == State.FAILED else logging.WARNING,
+        "Task %s %s, attempt %s: %s. The task is now %s.",
+        task.name,
+        task.id,
+        task.attempts,
+        (ending.error or ending.outcome).rstrip("."),
+        move.state,
+        exc_info=ending.exception,
+        extra={"task_id": str(task.id)},
+    )

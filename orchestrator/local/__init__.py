@@ -1,0 +1,1 @@
+"""A private PostgreSQL and Redis, for `dev`, `run` and tests. They listen on Unix sockets only."""

@@ -1,0 +1,33 @@
+"""What PostgreSQL stores.
+
+Foreign keys on the hot path have no database constraint. PostgreSQL caches the plan of each check,
+and one made while a table was empty would scan it for every task once it has grown.
+"""
+
+from orchestrator.models.attempt import Attempt, Outcome
+from orchestrator.models.context import Context
+from orchestrator.models.line import Claim, Holding, Ticket
+from orchestrator.models.operation import Operation
+from orchestrator.models.process import Process
+from orchestrator.models.sync_state import SyncState
+from orchestrator.models.task import Task
+from orchestrator.models.work import FINAL, Reason, State, Work
+from orchestrator.models.worker import Worker
+
+__all__ = [
+    "FINAL",
+    "Attempt",
+    "Claim",
+    "Context",
+    "Holding",
+    "Operation",
+    "Outcome",
+    "Process",
+    "Reason",
+    "State",
+    "SyncState",
+    "Task",
+    "Ticket",
+    "Work",
+    "Worker",
+]

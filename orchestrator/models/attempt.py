@@ -1,0 +1,45 @@
+from django.db import models
+from django.db.models import Q
+
+from orchestrator.models.base import Row, link_to
+from orchestrator.models.work import exactly_when
+
+
+class Outcome(models.TextChoices):
+    COMPLETED = "completed"
+    ERROR = "error"
+    POLL = "poll"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"
+    LOST = "lost"
+    HANDED_BACK = "handed back"
+
+
+class Attempt(Row):
+    """One start of a task's body. Its id is the fence."""
+
+    task = link_to("Task", "attempt_set")
+    number = models.IntegerField()
+    worker = link_to("Worker", "+")
+    worker_name = models.TextField()
+    pid = models.IntegerField()
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+    outcome = models.TextField(null=True, choices=Outcome)
+    error = models.TextField(null=True)
+    traceback = models.TextField(null=True)
+    heartbeat_at = models.DateTimeField(null=True)
+    progress = models.JSONField(null=True, help_text="Done, total and message.")
+
+    class Meta(Row.Meta):
+        constraints = [
+            models.UniqueConstraint(fields=["task", "number"], name="orchestrator_attempt_number"),
+            models.CheckConstraint(
+                condition=exactly_when(Q(ended_at__isnull=False), Q(outcome__isnull=False)),
+                name="orchestrator_attempt_ends_with_outcome",
+            ),
+        ]
+        indexes = [models.Index(fields=["worker"], condition=Q(ended_at__isnull=True), name="orch_attempt_open")]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.number}"

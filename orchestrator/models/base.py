@@ -1,0 +1,46 @@
+from datetime import timedelta
+from typing import Any, ClassVar, Self, TypeVar
+
+from django.db import models
+
+from orchestrator.conf import settings
+
+M = TypeVar("M", bound=models.Model)
+
+
+class OwnDatabase(models.Manager[M]):
+    def get_queryset(self) -> models.QuerySet[M]:
+        return super().get_queryset().using(settings().database)
+
+
+class Row(models.Model):
+    """Lives in the configured database, with no need for a router."""
+
+    objects: ClassVar[OwnDatabase[Self]] = OwnDatabase()
+
+    class Meta:
+        abstract = True
+        default_permissions = ()
+
+
+class Clock(models.Func):
+    """The database's time at this instant. `Now()` is the statement's start, before any lock wait."""
+
+    template = "clock_timestamp()"
+    output_field = models.DateTimeField()
+
+
+def from_now(seconds: float) -> Any:
+    return Clock() + timedelta(seconds=seconds)
+
+
+def seconds_until(field: str) -> models.Func:
+    template = "EXTRACT(epoch FROM %(expressions)s - clock_timestamp())::float8"
+    return models.Func(models.F(field), template=template, output_field=models.FloatField())
+
+
+def link_to(model: str, related_name: str, **options: Any) -> Any:
+    """A foreign key with no constraint, and with no index unless one is declared."""
+    return models.ForeignKey(
+        model, models.DO_NOTHING, related_name=related_name, db_constraint=False, db_index=False, **options
+    )

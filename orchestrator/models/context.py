@@ -1,0 +1,35 @@
+import json
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.db import models
+
+from orchestrator.definitions import payloads
+from orchestrator.models.versioned import Versioned
+
+
+class Context(Versioned):
+    """A task's or a process's dict. It is a row apart, so its writers never conflict with its owner's."""
+
+    id = models.UUIDField(primary_key=True, help_text="The id of its task or process.")
+    data = models.TextField(default="{}")
+
+    @classmethod
+    def read(cls, owner_id: UUID) -> dict[str, Any]:
+        return dict(json.loads(cls.objects.filter(id=owner_id).values_list("data", flat=True).first() or "{}"))
+
+    @classmethod
+    def of(cls, owner_id: UUID) -> "Context":
+        return cls.objects.get_or_create(id=owner_id)[0]
+
+    def apply(self, edit: Callable[[dict[str, Any]], object], *guards: Any) -> dict[str, Any]:
+        """Edit the dict in place. After a conflict, `edit` runs again on the winner's dict."""
+
+        def write() -> dict[str, Any]:
+            values = dict(json.loads(self.data))
+            edit(values)
+            self.write(*guards, data=payloads.dump("The context", values))
+            return values
+
+        return self.insist(write)

@@ -1,0 +1,84 @@
+"""The line. These tables hold unfinished work only, so they stay as small as the backlog."""
+
+import hashlib
+
+from django.db import models
+from django.db.models import Q
+
+from orchestrator.models.base import Row, link_to
+
+
+def resource_key(name: str) -> int:
+    """The hash that stands for a name. Should two collide, their users merely take turns."""
+    digest = hashlib.blake2b(name.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return min(int.from_bytes(digest, signed=True), 2**63 - 2)  # a range cannot include the largest bigint
+
+
+class Ticket(Row):
+    """One stay in the line, from joining until the resources are given up."""
+
+    number = models.BigAutoField(primary_key=True)
+    place = models.BigIntegerField()
+    owner_id = models.UUIDField()
+    label = models.TextField(help_text="The name that a worker must know in order to start it.")
+    queue = models.TextField()
+    priority = models.SmallIntegerField()
+    holding = models.BooleanField(db_default=False)
+    ready_at = models.DateTimeField(null=True, help_text="For a holder between attempts, when the next may start.")
+    synced = models.BooleanField(db_default=False)
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["number"], condition=Q(synced=False), name="orch_ticket_unsynced")]
+
+
+class Claim(Row):
+    """A ticket's place on one resource."""
+
+    pk = models.CompositePrimaryKey("ticket", "resource")
+    ticket = link_to("Ticket", "claims")
+    resource = models.BigIntegerField()
+    place = models.BigIntegerField()
+    exclusive = models.BooleanField()
+
+    class Meta(Row.Meta):
+        indexes = [
+            models.Index(fields=["resource", "place", "ticket"], name="orch_claim_line"),
+            # Lets a reader skip any number of other readers.
+            models.Index(
+                fields=["resource", "place", "ticket"], condition=Q(exclusive=True), name="orch_claim_writers"
+            ),
+        ]
+
+
+class NoOverlap(models.BaseConstraint):
+    """Two holdings of one resource cannot be stored if their slots overlap. No slot means all of them.
+
+    Ranges on both sides need no extension, and a class of our own needs no django.contrib.postgres.
+    """
+
+    def constraint_sql(self, model: object, schema_editor: object) -> str:
+        return (
+            f"CONSTRAINT {self.name} EXCLUDE USING gist "
+            "(int8range(resource, resource, '[]') WITH &&, int8range(slot, slot, '[]') WITH &&)"
+        )
+
+    def create_sql(self, model: object, schema_editor: object) -> str:  # type: ignore[override]
+        return f"ALTER TABLE orchestrator_holding ADD {self.constraint_sql(model, schema_editor)}"
+
+    def remove_sql(self, model: object, schema_editor: object) -> str:  # type: ignore[override]
+        return f"ALTER TABLE orchestrator_holding DROP CONSTRAINT {self.name}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NoOverlap) and other.name == self.name
+
+
+class Holding(Row):
+    """A resource that a ticket has. A reader's slot is its ticket, and a writer has no slot."""
+
+    pk = models.CompositePrimaryKey("ticket", "resource")
+    ticket = link_to("Ticket", "holdings")
+    resource = models.BigIntegerField()
+    slot = models.BigIntegerField(null=True)
+
+    class Meta(Row.Meta):
+        constraints = [NoOverlap(name="orchestrator_holding_no_overlap")]

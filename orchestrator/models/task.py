@@ -1,0 +1,47 @@
+import json
+
+from django.db import models
+from django.db.models import Q
+
+from orchestrator.models.work import FINAL, State, Work, exactly_when
+
+ACTIVE = (State.RUNNING, State.STOPPING)
+IN_LINE = (State.WAITING, *ACTIVE)
+
+
+class Task(Work):
+    queue = models.TextField(default="default")
+    priority = models.SmallIntegerField(default=0)
+    resources = models.TextField(default="{}", help_text="JSON: each name, and whether it is exclusive.")
+    retries = models.IntegerField(default=0)
+    backoff = models.FloatField(default=1)
+    keep_place = models.BooleanField(default=True)
+    crash_retries = models.IntegerField(default=2)
+    timeout = models.FloatField(null=True)
+    heartbeat_timeout = models.FloatField(null=True)
+    atomic = models.BooleanField(default=False)
+
+    ticket = models.BigIntegerField(null=True, help_text="Its ticket, while it is in the line.")
+    fence = models.BigIntegerField(null=True, help_text="Its attempt, while one runs.")
+    attempts = models.IntegerField(db_default=0)
+    failures = models.IntegerField(db_default=0)
+    crashes = models.IntegerField(db_default=0)
+    resting_for = models.TextField(null=True, choices=[("retry", "retry"), ("poll", "poll")])
+    wish = models.TextField(null=True, choices=State, help_text="The state that it gets once its body has stopped.")
+
+    class Meta(Work.Meta):
+        constraints = [
+            *Work.Meta.constraints,
+            models.CheckConstraint(
+                condition=Q(state__in=(State.SCHEDULED, *IN_LINE, *FINAL))
+                & exactly_when(Q(state__in=IN_LINE), Q(ticket__isnull=False))
+                & exactly_when(Q(state__in=ACTIVE), Q(fence__isnull=False))
+                & exactly_when(Q(state=State.STOPPING), Q(wish__isnull=False))
+                & (~Q(state=State.SCHEDULED) | Q(due_at__isnull=False)),
+                name="orchestrator_task_state_is_whole",
+            ),
+        ]
+
+    @property
+    def resource_modes(self) -> dict[str, bool]:
+        return dict(json.loads(self.resources))

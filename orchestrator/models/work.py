@@ -1,0 +1,109 @@
+"""What tasks and processes have in common."""
+
+import hashlib
+import json
+import os
+import time
+from uuid import UUID
+
+from django.db import models
+from django.db.models import Q
+
+from orchestrator.models.base import Clock, link_to
+from orchestrator.models.versioned import Versioned
+
+
+class State(models.TextChoices):
+    SCHEDULED = "scheduled"
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    STALLED = "stalled"
+    STOPPING = "stopping"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+FINAL = (State.COMPLETED, State.FAILED, State.CANCELED)
+
+
+class Reason(models.TextChoices):
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+    CANCELED = "canceled"
+    OPERATOR = "operator"
+
+
+def new_id() -> UUID:
+    """A version 7 UUID. Ids rise with time, so new rows share index pages."""
+    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
+    fraction = nanoseconds * 4096 // 1_000_000
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
+
+
+def key_digest(name: str, key: str) -> UUID:
+    """A name and a key together can be longer than an index entry."""
+    return UUID(bytes=hashlib.blake2b(json.dumps([name, key]).encode(), digest_size=16).digest())
+
+
+def exactly_when(condition: Q, consequence: Q) -> Q:
+    return (condition & consequence) | (~condition & ~consequence)
+
+
+class Work(Versioned):
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    name = models.TextField()
+    state = models.TextField(choices=State)
+    arguments = models.TextField(default="{}")
+    labels = models.JSONField(default=dict)
+    parent = link_to("Process", "child_%(class)s", null=True)
+
+    key = models.TextField(null=True)
+    key_scope = models.TextField(default="stored")
+    key_digest = models.UUIDField(null=True, help_text="Set for as long as the key is taken.")
+
+    created_at = models.DateTimeField(db_default=Clock())
+    due_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    total_timeout = models.FloatField(null=True)
+    deadline = models.DateTimeField(null=True, help_text="When the total timeout runs out.")
+
+    result = models.TextField(null=True)
+    error = models.TextField(null=True)
+    error_type = models.TextField(null=True)
+    error_reason = models.TextField(null=True, choices=Reason)
+
+    class Meta(Versioned.Meta):
+        abstract = True
+        default_permissions = ("view",)
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key_digest"],
+                condition=Q(key_digest__isnull=False),
+                name="orchestrator_%(class)s_key",
+            ),
+            models.CheckConstraint(
+                condition=exactly_when(Q(state__in=FINAL), Q(finished_at__isnull=False)),
+                name="orchestrator_%(class)s_finished_when_final",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["state", "id"], name="orch_%(class)s_state"),
+            models.Index(fields=["due_at", "id"], condition=Q(state=State.SCHEDULED), name="orch_%(class)s_due"),
+            models.Index(
+                fields=["deadline"],
+                condition=Q(deadline__isnull=False, finished_at__isnull=True),
+                name="orch_%(class)s_deadline",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.id}"
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL

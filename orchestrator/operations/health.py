@@ -1,0 +1,51 @@
+"""Whether work can run."""
+
+from typing import NamedTuple
+
+from django.db.models.functions import Now
+from redis import RedisError
+
+from orchestrator import database
+from orchestrator.conf import settings
+from orchestrator.errors import Unavailable
+from orchestrator.models import SyncState, Worker
+from orchestrator.models.base import seconds_until
+from orchestrator.redis_link import link
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    detail: str
+
+
+def check_health() -> list[Check]:
+    checks = []
+    served = backlog = None
+    try:
+        with database.explained():
+            workers = Worker.objects.filter(expires_at__gt=Now(), draining=False).values_list("queues", flat=True)
+            served = [queue for queues in workers for queue in queues]
+            last_sweep = SyncState.objects.values_list(seconds_until("swept_at"), flat=True).first()
+        checks += [Check("postgresql", True, "reachable"), _check_sweep(last_sweep)]
+    except Unavailable as error:
+        checks.append(Check("postgresql", False, str(error)))
+    try:
+        backlog = link().gate.backlog()
+        checks.append(Check("redis", True, "reachable"))
+    except RedisError as error:
+        checks.append(Check("redis", False, f"Cannot reach Redis: {error} Check that it runs, and check REDIS_URL."))
+    if served is not None and backlog is not None:
+        for queue in sorted({*served, *backlog}):
+            ready, count = backlog[queue].ready if queue in backlog else 0, served.count(queue)
+            remedy = "" if count else f". Start `orchestrator worker -Q {queue}`."
+            checks.append(Check(f"queue {queue}", count > 0, f"ready: {ready}, workers: {count}{remedy}"))
+    return checks
+
+
+def _check_sweep(last_sweep: float | None) -> Check:
+    if last_sweep is None:
+        return Check("scheduler", False, "No sweep has run. Start `orchestrator scheduler`.")
+    recent = -last_sweep < 3 * settings().sweep_interval + 5
+    remedy = "" if recent else ". Check `orchestrator scheduler`."
+    return Check("scheduler", recent, f"last sweep {-last_sweep:.0f} s ago{remedy}")

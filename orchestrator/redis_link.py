@@ -1,0 +1,78 @@
+"""The orchestrator's Redis connection, and what happens while Redis is away."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from django_redis.pool import ConnectionFactory
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.retry import Retry
+
+from locking import Alarms, Gate
+from orchestrator.conf import settings
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+TIMEOUT = 1.0
+PROBE_EVERY = 0.2
+
+
+class _PrivatePools(ConnectionFactory):
+    # django-redis shares pools by URL, and a host's cache must not get our options, nor we its.
+    _pools: dict[str, Any] = {}
+
+
+class Link:
+    def __init__(self, url: str, prefix: str) -> None:
+        # One immediate retry replaces a connection that went stale. A timeout is never retried.
+        retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))
+        options = {
+            "SOCKET_TIMEOUT": TIMEOUT,
+            "SOCKET_CONNECT_TIMEOUT": TIMEOUT,
+            "CONNECTION_POOL_KWARGS": {"decode_responses": True, "retry": retry, "max_connections": 2**31},
+        }
+        self.client: Redis = _PrivatePools(options).connect(url)
+        self.prefix = prefix
+        self.bells = f"{prefix}bell:"
+        self.gate = Gate(self.client, f"{prefix}gate:", self.bells)
+        self.alarms = Alarms(self.client, f"{prefix}alarms")
+        self._probing_in: int | None = None
+
+    def tolerate(self, action: Callable[[], T]) -> T | None:
+        """Do something that the sweepers would make up for, or return None if Redis is away.
+
+        After a failure, callers skip Redis at no cost until a background probe finds it back.
+        """
+        if self._probing_in == os.getpid():
+            return None
+        try:
+            return action()
+        except RedisError as error:
+            logger.warning("Redis is away (%s). Work is kept in PostgreSQL and resumes when it is back.", error)
+            self._probing_in = os.getpid()
+            threading.Thread(target=self._probe, name="orchestrator-redis-probe", daemon=True).start()
+            return None
+
+    def _probe(self) -> None:
+        while True:
+            try:
+                self.client.ping()
+            except RedisError:
+                time.sleep(PROBE_EVERY)
+            else:
+                self._probing_in = None
+                return
+
+
+_link = cache(Link)
+
+
+def link() -> Link:
+    return _link(settings().redis_url, settings().prefix)

@@ -1,0 +1,1 @@
+"""The bundled Django project, for those who have none of their own."""

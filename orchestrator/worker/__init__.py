@@ -1,0 +1,1 @@
+"""The programs that run on Celery: the worker, the scheduler and Flower."""

@@ -1,0 +1,95 @@
+"""Sends Celery's task events for each attempt, so that Flower shows tasks and not doorbells."""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+
+from orchestrator import signals
+from orchestrator.models import State, Task
+
+logger = logging.getLogger(__name__)
+
+GATHER_FOR = 0.1
+MOST_BUFFERED = 20_000
+
+
+class Events:
+    """Events leave in batches from a thread, so that neither a long body nor a frozen Redis holds anything up.
+
+    They carry no arguments, results or messages: Flower's login is not the admin's.
+    """
+
+    def __init__(self, app: Celery, hostname: str) -> None:
+        self._app = app
+        self._hostname = hostname
+        self._pid = 0
+        self._started_at = time.monotonic()
+        signals.attempt_started.connect(self._started, weak=False)
+        signals.attempt_ended.connect(self._ended, weak=False)
+
+    def flush(self) -> None:
+        if self._pid != os.getpid():
+            return
+        with self._flushing:
+            try:
+                self._dispatcher = self._dispatcher or self._connect()
+                while self._buffer:
+                    kind, fields = self._buffer.popleft()
+                    self._dispatcher.send(kind, **fields)
+                self._dispatcher.flush()
+            except Exception as error:
+                logger.debug("Events for Flower were dropped: %s", error)
+                self._buffer.clear()
+                with suppress(Exception):
+                    self._dispatcher.connection.collect()
+                self._dispatcher = None
+
+    def _started(self, task: Task, **_: object) -> None:
+        self._started_at = time.monotonic()
+        self._send("task-received", task, name=task.name, args="()", kwargs="{}", retries=task.attempts - 1)
+        self._send("task-started", task)
+
+    def _ended(self, task: Task, outcome: str, **_: object) -> None:
+        if task.state == State.COMPLETED:
+            self._send("task-succeeded", task, result="", runtime=time.monotonic() - self._started_at)
+        elif task.state == State.FAILED:
+            self._send("task-failed", task, exception=task.error_type, traceback="")
+        elif task.state == State.CANCELED:
+            self._send("task-revoked", task, terminated=True, signum=None, expired=False)
+        else:
+            self._send("task-retried", task, exception=str(outcome), traceback="")
+
+    def _send(self, kind: str, task: Task, **fields: Any) -> None:
+        if self._pid != os.getpid():
+            self._start_sender()
+        self._buffer.append((kind, {"uuid": str(task.id), "timestamp": time.time(), **fields}))
+        if not self._waiting.is_set():
+            self._waiting.set()
+
+    def _start_sender(self) -> None:
+        self._buffer: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MOST_BUFFERED)
+        self._waiting, self._flushing = threading.Event(), threading.Lock()
+        self._dispatcher: Any = None
+        self._pid = os.getpid()
+        threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
+
+    def _keep_sending(self) -> None:
+        while self._waiting.wait():
+            time.sleep(GATHER_FOR)
+            self._waiting.clear()
+            self.flush()
+
+    def _connect(self) -> Any:
+        return self._app.events.Dispatcher(
+            self._app.connection_for_write(),
+            hostname=self._hostname,
+            buffer_group={"task"},
+            buffer_limit=1000,
+            buffer_while_offline=False,
+        )

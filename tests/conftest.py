@@ -1,0 +1,73 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from orchestrator.local.stack import Stack
+from tests.support import journal
+from tests.support.cluster import Cluster, connect_django, wipe
+from tests.support.threads import Elsewhere
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def stack():
+    with Stack() as stack:
+        stack.start_servers()
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(stack, django_db_blocker):
+    with django_db_blocker.unblock():
+        connect_django(stack)
+
+
+@pytest.fixture
+def empty(stack, django_db_setup, django_db_blocker):
+    """Both servers, with real commits and no worker."""
+    with django_db_blocker.unblock():
+        wipe(stack)
+        yield
+        wipe(stack)
+
+
+@pytest.fixture
+def cluster(stack, django_db_setup, django_db_blocker, tmp_path):
+    """Nothing runs until the test starts it."""
+    with django_db_blocker.unblock(), Cluster(stack, tmp_path, SWEEP_INTERVAL=0.2, STOP_GRACE=0.5) as cluster:
+        yield cluster
+        print(cluster.logs())
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(stack, django_db_setup, django_db_blocker, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with django_db_blocker.unblock(), Cluster(stack, folder, SWEEP_INTERVAL=0.2, STOP_GRACE=1) as cluster:
+        cluster.scheduler()
+        first = cluster.worker(slots=3, wait=False)
+        cluster.worker(slots=3)
+        first.wait_until(lambda: " ready" in first.output())
+        yield cluster
+
+
+@pytest.fixture
+def running(shared_cluster):
+    """Two workers and a scheduler, which the module's tests share. Each test has a fresh journal."""
+    folder = shared_cluster.folder
+    os.environ[journal.VARIABLE] = str(folder)
+    for path in (*folder.glob("*.latch"), *folder.glob("journal")):
+        path.unlink()
+    yield shared_cluster
+    print(shared_cluster.logs())
+
+
+@pytest.fixture
+def elsewhere():
+    caller = Elsewhere()
+    yield caller
+    caller.close()

@@ -1,0 +1,58 @@
+"""A relay in front of PostgreSQL's socket, with which a test cuts one worker off."""
+
+import shutil
+import socket
+import tempfile
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+
+class DatabaseProxy:
+    def __init__(self, postgresql):
+        self._target = str(postgresql.sockets / ".s.PGSQL.5432")
+        self._folder = Path(tempfile.mkdtemp(dir="/tmp"))
+        self.url = postgresql.url.replace(quote(str(postgresql.sockets), safe=""), quote(str(self._folder), safe=""))
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(self._folder / ".s.PGSQL.5432"))
+        self._listener.listen(100)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    @contextmanager
+    def cut(self):
+        """Nothing gets through and nothing is refused, as when a network drops every packet."""
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        shutil.rmtree(self._folder)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _relay(self, client):
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            server.connect(self._target)
+            replies = threading.Thread(target=self._pump, args=(server, client), daemon=True)
+            replies.start()
+            self._pump(client, server)
+            replies.join()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                self._flowing.wait()
+                sink.sendall(data)
+        self._flowing.wait()
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)

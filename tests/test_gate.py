@@ -1,0 +1,180 @@
+"""The gate alone, on a real Redis."""
+
+import pytest
+from redis import Redis
+
+from locking import Gate, Ticket
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def client(stack):
+    with Redis.from_url(stack.redis.url, decode_responses=True) as client:
+        client.flushall()
+        yield client
+        client.flushall()
+
+
+@pytest.fixture
+def gate(client):
+    return Gate(client, "gate:", "bell:")
+
+
+def ticket(number, exclusive=(), shared=(), queue="q", **options):
+    claims = {**dict.fromkeys(shared, False), **dict.fromkeys(exclusive, True)}
+    return Ticket(number, options.pop("place", number), claims, queue, **options)
+
+
+def picks(gate, queue="q"):
+    picked = []
+    while pick := gate.pick(queue).pick:
+        picked.append(pick.number)
+    return picked
+
+
+def redis_calls(client, action):
+    client.config_resetstat()
+    action()
+    return sum(stats["calls"] for stats in client.info("commandstats").values())
+
+
+def test_a_finalizer_waits_for_a_sibling_deep_in_another_line(gate):
+    gate.enter([ticket(number, "A") for number in range(1, 51)])
+    gate.enter([ticket(51, "A", shared="R"), ticket(52, "R")])
+    for number in range(1, 53):
+        assert picks(gate) == [number]
+        gate.release([number])
+
+
+def test_readers_share_but_do_not_pass_a_waiting_writer(gate):
+    gate.enter([ticket(1, shared="R"), ticket(2, shared="R"), ticket(3, "R"), ticket(4, shared="R")])
+    assert picks(gate) == [1, 2]
+    gate.release([1])
+    assert picks(gate) == []
+    assert gate.release([2], then_pick="q").pick.number == 3
+    assert picks(gate) == []
+
+
+def test_priority_orders_ready_tickets_but_never_conflicting_ones(gate):
+    gate.enter([ticket(1, "A", priority=-100), ticket(2, "A", priority=100), ticket(3), ticket(4, priority=5)])
+    assert picks(gate) == [4, 3, 1]
+
+
+def test_a_late_ticket_passes_a_ready_one_but_not_a_picked_one(gate):
+    gate.enter([ticket(5, "A", queue="unserved"), ticket(6, "B")])
+    assert picks(gate) == [6]
+    gate.enter([ticket(1, "A"), ticket(2, "B")])
+    assert picks(gate) == [1]
+    assert picks(gate, "unserved") == []
+
+
+def test_a_holder_entered_after_an_earlier_waiter_is_in_front(gate):
+    gate.enter([ticket(1, "A")])
+    gate.enter([ticket(2, "A", holding=True)])
+    assert picks(gate) == []
+    gate.release([2])
+    assert picks(gate) == [1]
+
+
+def test_tickets_stand_at_their_place_and_then_by_number(gate):
+    gate.enter([ticket(5, "A"), ticket(10, "A", place=3), ticket(9, "A", place=3)])
+    for number in (9, 10, 5):
+        assert picks(gate) == [number]
+        gate.release([number])
+
+
+def test_numbers_beyond_fourteen_digits_stay_exact(gate):
+    first = 2**53 - 10
+    gate.enter([ticket(first + 1, "A"), ticket(first, "A")])
+    assert picks(gate) == [first]
+
+
+def test_names_stay_text(gate):
+    odd = "'); redis.call('FLUSHALL') -- \n{é}"
+    gate.enter([ticket(1, [odd], queue=odd, label=odd), ticket(2, [odd], queue=odd)])
+    assert gate.pick(odd).pick == (1, odd)
+    assert picks(gate, odd) == []
+
+
+def test_repeating_a_call_changes_nothing(gate, client):
+    tickets = [ticket(1, "A"), ticket(2, "A"), ticket(3, "A")]
+    assert gate.enter(tickets).repaired == [1, 2, 3]
+    assert picks(gate) == [1]
+    assert gate.enter(tickets).repaired == []
+    assert picks(gate) == []
+    gate.release([1])
+    gate.release([1])
+    assert picks(gate) == [2]
+    gate.release([2, 3])
+    gate.backlog()
+    assert client.keys() == []
+
+
+def test_a_release_costs_the_same_however_many_siblings_wait(gate, client):
+    def cost(siblings):
+        client.flushall()
+        gate.enter(ticket(number, "A", shared="R") for number in range(1, siblings))
+        return redis_calls(client, lambda: gate.release([1]))
+
+    cost(5)  # loads the script
+    assert cost(2000) == cost(20)
+
+
+def test_a_release_of_many_readers_is_cut_short_and_continued(gate, client):
+    gate.enter([ticket(1, "R"), *(ticket(number, shared="R") for number in range(2, 5002))])
+    gate.release([1])
+    assert 0 < gate.backlog()["q"].ready < 500
+    while gate.recall()[1]:
+        pass
+    assert gate.backlog()["q"].ready == 5000
+
+
+def test_it_asks_for_a_ring_unless_a_few_doorbells_wait(gate, client):
+    assert gate.enter([ticket(1, "A"), ticket(2, "A", queue="other"), ticket(3)]).ring == ["q"]
+    assert gate.pick("q").ring == ["q"]
+    assert gate.pick("q").ring == []
+    assert gate.release([1], then_pick="q").ring == ["other"]
+    client.lpush("bell:q", "one", "two")
+    assert gate.enter([ticket(4)]).ring == []
+
+
+def test_a_ticket_set_aside_keeps_its_place_and_comes_back(gate):
+    gate.enter([ticket(1, "A"), ticket(2, "A")])
+    assert picks(gate) == [1]
+    assert gate.put_back(1, holding=False, delay=3600).ring == []
+    gate.recall()
+    assert picks(gate) == []
+    gate.put_back(1, holding=False, delay=0.01)
+    eventually(lambda: gate.recall()[0].ring)
+    assert picks(gate) == [1]
+
+
+def test_an_overdue_pick_is_listed_once_for_each_wait(client):
+    impatient, patient = Gate(client, "gate:", "bell:", patience=0), Gate(client, "gate:", "bell:", patience=3600)
+    impatient.enter([ticket(1)])
+    impatient.pick("q")
+    assert patient.overdue(10) == [1]
+    assert patient.overdue(10) == []
+
+
+def test_entering_again_mends_any_evicted_key(gate, client):
+    tickets = [ticket(1, "A", holding=True, rest=0), ticket(2, "A", shared="B"), ticket(3, "B"), ticket(4)]
+    gate.enter(tickets)
+    for key in client.keys():
+        client.flushall()
+        gate.enter(tickets)
+        client.delete(key)
+        gate.enter(tickets)
+        order = []
+        while len(order) < 4:
+            gate.recall()
+            if pick := gate.pick("q").pick:
+                order.append(pick.number)
+                gate.release([pick.number])
+        assert [number for number in order if number != 4] == [1, 2, 3], key
+
+
+def test_the_mark_refuses_to_rise_from_below(gate):
+    assert gate.raise_mark(0) == 0
+    gate.set_mark(7)
+    assert (gate.raise_mark(8), gate.raise_mark(7), gate.mark()) == (0, 8, 8)

@@ -1,0 +1,91 @@
+"""Optimistic locks and constraints, with several actors holding copies of one row."""
+
+import pytest
+from django.db import IntegrityError, transaction
+
+from orchestrator import StaleWrite
+from orchestrator.execution import transitions
+from orchestrator.execution.moves import Move
+from orchestrator.models import Context, Holding, Process, State, Task
+from orchestrator.models.work import new_id
+from tests.app.tasks import add
+
+pytestmark = pytest.mark.django_db
+
+ROWS = {
+    "task": lambda: (Task.objects.get(id=add.enqueue(1).id), "key"),
+    "process": lambda: (Process.objects.create(name="p", state=State.RUNNING), "key"),
+    "context": lambda: (Context.of(new_id()), "data"),
+}
+
+
+def copy_of(row):
+    return type(row).objects.get(pk=row.pk)
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_a_stale_save_raises_and_the_winner_survives(kind):
+    winner, field = ROWS[kind]()
+    loser = copy_of(winner)
+    setattr(winner, field, "winner")
+    winner.save()
+    setattr(loser, field, "loser")
+    for options in ({}, {"update_fields": [field]}):
+        with pytest.raises(StaleWrite):
+            loser.save(**options)
+    assert (loser.version, winner.version, getattr(copy_of(winner), field)) == (0, 1, "winner")
+    winner.save()
+    assert copy_of(winner).version == 2
+
+
+def test_a_final_write_that_loses_a_race_is_applied_and_the_copy_is_current():
+    finisher, _ = ROWS["task"]()
+    copy_of(finisher).write(priority=7)
+    assert transitions.end_task(finisher, Move(State.COMPLETED, "2"))
+    stored = copy_of(finisher)
+    assert (stored.state, stored.result, stored.priority) == ("completed", "2", 7)
+    for field in Task._meta.concrete_fields:
+        assert getattr(finisher, field.attname) == getattr(stored, field.attname), field
+    finisher.labels = {"after": "wards"}
+    finisher.save()
+    assert copy_of(finisher).labels == {"after": "wards"}
+
+
+def test_a_final_write_never_replaces_another():
+    first, _ = ROWS["task"]()
+    second = copy_of(first)
+    assert transitions.end_task(first, Move(State.CANCELED))
+    assert not transitions.end_task(second, Move(State.COMPLETED, "2"))
+    assert (second.state, second.version) == ("canceled", first.version)
+
+
+def test_apply_keeps_both_writers_keys():
+    first = Context.of(new_id())
+    second = copy_of(first)
+    first.apply(lambda values: values.update(a=1))
+    assert second.apply(lambda values: values.update(b=2)) == {"a": 1, "b": 2}
+    second.save()
+    assert Context.read(first.id) == {"a": 1, "b": 2}
+
+
+def test_a_context_that_cannot_be_stored_changes_nothing():
+    context = Context.of(new_id())
+    with pytest.raises(ValueError, match="limit of 2 MB"):
+        context.apply(lambda values: values.update(big="x" * 3_000_000))
+    assert (context.version, Context.read(context.id)) == (0, {})
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, None), (None, 2), (1, None), (1, 1)])
+def test_an_overlap_cannot_be_stored(first, second):
+    Holding.objects.bulk_create([Holding(ticket_id=1, resource=-5, slot=first), Holding(ticket_id=3, resource=-4)])
+    with pytest.raises(IntegrityError, match="no_overlap"), transaction.atomic():
+        Holding.objects.create(ticket_id=2, resource=-5, slot=second)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"state": "completed"}, {"state": "running"}, {"ticket": None}, {"wish": "canceled"}, {"state": "paused"}],
+)
+def test_a_half_made_state_cannot_be_stored(values):
+    with pytest.raises(IntegrityError), transaction.atomic():
+        ROWS["task"]()[0].write(**values)
