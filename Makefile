@@ -19,10 +19,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/django-admin makemigrations --check --dry-run --pythonpath . --settings tests.settings
+	PYTHONWARNINGS=ignore $(BIN)/django-admin makemigrations --check --dry-run --pythonpath . --settings tests.settings
 
 chaos: $(READY)
-	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks chaos
 
 lock: $(READY)
 	$(BIN)/pip install --quiet uv

@@ -24,7 +24,7 @@ TIMEOUT = 1.0
 PROBE_EVERY = 0.2
 
 
-class _PrivatePools(ConnectionFactory):
+class _PrivatePools(ConnectionFactory):  # type: ignore[misc]
     # django-redis shares pools by URL, and a host's cache must not get our options, nor we its.
     _pools: dict[str, Any] = {}
 

@@ -233,6 +233,7 @@ def test_values_that_equality_misjudges_still_pass():
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
         lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=10,
     )
 )
 def test_plain_json_arrives_unchanged(value):

@@ -12,7 +12,7 @@ from tests.app import tasks
 from tests.app.models import Entry
 from tests.app.tasks import add, job
 from tests.support import journal
-from tests.support.waiting import eventually, reaches
+from tests.support.waiting import eventually, reaches, somebody_waits_for_a_lock
 
 pytestmark = pytest.mark.usefixtures("running")
 
@@ -116,8 +116,6 @@ def test_a_task_that_finished_in_time_is_not_failed_while_its_write_waits(elsewh
 
 
 def test_a_cancel_that_commits_just_before_the_finish_wins_and_undoes_atomic_writes(elsewhere):
-    from tests.support.waiting import somebody_waits_for_a_lock
-
     handle = tasks.writer.enqueue("undone", latch=True)
     journal.seen("undone")
     with elsewhere.transaction():

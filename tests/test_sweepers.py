@@ -3,9 +3,11 @@
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 import locking
+from orchestrator import database
 from orchestrator.claims import line, repair
 from orchestrator.execution import endings, transitions
 from orchestrator.execution.start import start
@@ -175,10 +177,6 @@ def test_a_lost_doorbell_is_rung_again_once():
 
 
 def test_two_starts_that_race_for_the_same_resources_do_not_both_win(lease, elsewhere):
-    from django.db import transaction
-
-    from orchestrator import database
-
     with elsewhere.transaction():
         late = elsewhere.do(add.using(exclusive=["A", "B"]).enqueue, 1)
         other = add.using(exclusive=["B", "A"]).enqueue(1)

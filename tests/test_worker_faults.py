@@ -9,7 +9,7 @@ import pytest
 from orchestrator import Failed, InvalidState
 from orchestrator.execution import endings, transitions
 from orchestrator.execution.stored_context import StoredContext
-from orchestrator.models import Attempt, Holding, Outcome, Task, Worker
+from orchestrator.models import Attempt, Holding, Outcome, SyncState, Task, Worker
 from tests.app import tasks
 from tests.app.models import Entry
 from tests.app.tasks import add, job
@@ -212,8 +212,6 @@ def test_nothing_piles_up_while_workers_are_down(cluster):
     cluster.scheduler(ORCHESTRATOR_SWEEP_INTERVAL="0.01")
     for _ in range(50):
         add.enqueue(1)
-    from orchestrator.models import SyncState
-
     sweeps = set()
     while len(sweeps) < 50:
         sweeps.add(SyncState.objects.values_list("swept_at", flat=True).first())

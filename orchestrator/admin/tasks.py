@@ -16,15 +16,7 @@ from orchestrator.models import Attempt, Task
 class AttemptInline(ReadOnly, admin.TabularInline):  # type: ignore[type-arg]
     model = Attempt
     ordering = ["number"]
-    fields = readonly_fields = [
-        "number",
-        "worker_name",
-        "started_at",
-        "ended_at",
-        "outcome",
-        "progress",
-        "details",
-    ]
+    fields = readonly_fields = ("number", "worker_name", "started_at", "ended_at", "outcome", "progress", "details")
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return True  # whoever may see the task

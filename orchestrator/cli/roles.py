@@ -37,7 +37,7 @@ def web(arguments: Namespace) -> None:
 
     _prepare(arguments)
     _require_free(*arguments.bind)
-    serve(*arguments.bind, arguments.log_level)
+    serve(*arguments.bind, log_level=arguments.log_level)
 
 
 def flower(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from django.core.servers.basehttp import get_internal_wsgi_application
 from gunicorn.app.base import BaseApplication
 
 
-def serve(host: str, port: int, log_level: str) -> None:
+def serve(host: str, port: int, *, log_level: str) -> None:
     options = {
         "bind": f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
         "workers": 1,

@@ -15,10 +15,10 @@ class Context(Mapping[str, Any]):
     _text = "{}"
 
     @overload
-    def get(self) -> dict[str, Any]: ...
+    def get(self, /) -> dict[str, Any]: ...
     @overload
     def get(self, key: str, default: Any = None, /) -> Any: ...
-    def get(self, key: str | None = None, default: Any = None, /) -> Any:  # type: ignore[override]
+    def get(self, key: str | None = None, default: Any = None, /) -> Any:
         """A copy of the whole dict, or one of its values."""
         return self._read() if key is None else self._read().get(key, default)
 

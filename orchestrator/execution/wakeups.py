@@ -52,6 +52,6 @@ def wait_for(id: UUID, look: Callable[[], T | None], timeout: float | None) -> T
 
 
 def _subscribe(id: UUID) -> PubSub:
-    news: PubSub = link().client.pubsub()  # type: ignore[no-untyped-call]
+    news: PubSub = link().client.pubsub()
     news.subscribe(channel(id))
     return news

@@ -56,7 +56,7 @@ def fetch(spec: str, name: str) -> Path:
         if not done.exists():
             if find_spec("rattler") is None:
                 raise LocalStackError(
-                    f"No {spec} is installed. Install it, or install this package with its `local` extra to have it fetched."
+                    f"No {spec} is installed. Install it, or add the `local` extra to have it fetched."
                 )
             print(f"Fetching {spec} from conda-forge into {folder}", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)

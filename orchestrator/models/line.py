@@ -62,10 +62,10 @@ class NoOverlap(models.BaseConstraint):
             "(int8range(resource, resource, '[]') WITH &&, int8range(slot, slot, '[]') WITH &&)"
         )
 
-    def create_sql(self, model: object, schema_editor: object) -> str:  # type: ignore[override]
+    def create_sql(self, model: object, schema_editor: object) -> str:
         return f"ALTER TABLE orchestrator_holding ADD {self.constraint_sql(model, schema_editor)}"
 
-    def remove_sql(self, model: object, schema_editor: object) -> str:  # type: ignore[override]
+    def remove_sql(self, model: object, schema_editor: object) -> str:
         return f"ALTER TABLE orchestrator_holding DROP CONSTRAINT {self.name}"
 
     def __eq__(self, other: object) -> bool:

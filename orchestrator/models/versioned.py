@@ -18,7 +18,7 @@ class Versioned(Row):
     class Meta(Row.Meta):
         abstract = True
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         """Raises StaleWrite, and writes nothing, if the row has changed since this copy was loaded."""
         if self._state.adding:
             super().save(force_insert=True, using=settings().database)

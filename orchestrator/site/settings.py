@@ -12,15 +12,14 @@ from orchestrator.local.home import running_dev_environment
 _environment = dict(os.environ)
 if not _environment.get("DATABASE_URL"):
     _environment.update(running_dev_environment())
+_environment["REDIS_URL"] = _environment.get("ORCHESTRATOR_REDIS_URL") or _environment.get("REDIS_URL", "")
 
 for _name, _remedy in {
     "DATABASE_URL": "Set it to postgres://user:password@host/name, or start `orchestrator dev` in this folder.",
     "REDIS_URL": "Set it to redis://host:6379/0.",
     "SECRET_KEY": "Set it to a long random text, such as the output of `openssl rand -hex 32`.",
 }.items():
-    if not (
-        _environment.get(_name, "").strip() or (_environment.get(f"ORCHESTRATOR_{_name}") and _name == "REDIS_URL")
-    ):
+    if not _environment.get(_name, "").strip():
         raise ImproperlyConfigured(f"{_name} is not set. {_remedy}")
 
 try:
@@ -33,7 +32,7 @@ if _database.get("ENGINE") != "django.db.backends.postgresql":
     )
 DATABASES = {"default": {**_database, "OPTIONS": {"connect_timeout": 5, **(_database.get("OPTIONS") or {})}}}
 
-ORCHESTRATOR = {"REDIS_URL": _environment.get("REDIS_URL", "").strip()}
+ORCHESTRATOR = {"REDIS_URL": _environment["REDIS_URL"].strip()}
 for _name in map(str.upper, Settings.model_fields):
     if _value := _environment.get(f"ORCHESTRATOR_{_name}", "").strip():
         ORCHESTRATOR[_name] = _value

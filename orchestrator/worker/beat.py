@@ -90,7 +90,7 @@ def run_beat(app: Celery) -> None:
     lanes = {duty: lane for lane in (fast, clock, gate) for duty in lane.duties}
 
     class InProcess(beat.Scheduler):
-        producer = None
+        producer: Any = None
 
         def setup_schedule(self) -> None:
             for duty, lane in lanes.items():

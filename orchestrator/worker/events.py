@@ -29,6 +29,7 @@ class Events:
         self._app = app
         self._hostname = hostname
         self._pid = 0
+        self._dispatcher: Any = None
         self._started_at = time.monotonic()
         signals.attempt_started.connect(self._started, weak=False)
         signals.attempt_ended.connect(self._ended, weak=False)
@@ -75,7 +76,7 @@ class Events:
     def _start_sender(self) -> None:
         self._buffer: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MOST_BUFFERED)
         self._waiting, self._flushing = threading.Event(), threading.Lock()
-        self._dispatcher: Any = None
+        self._dispatcher = None
         self._pid = os.getpid()
         threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
 

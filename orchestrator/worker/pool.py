@@ -69,7 +69,7 @@ def _run_pool(app: Celery, board: Board, name: str, queues: Sequence[str], slots
             board.header.forced_at = time.monotonic()
             board.header.forced = True
         board.header.draining = True
-        state.should_stop = 0  # type: ignore[attr-defined]
+        state.should_stop = 0  # type: ignore[assignment]
 
     class SupervisedWorker(Worker):
         def install_platform_tweaks(self, worker: Any) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 import dj_database_url
 import psutil
 from django.apps import apps
-from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, connections
 from django.test import override_settings
 from redis import Redis
 
 from orchestrator.local.child import Child
+from orchestrator.models import Claim, Holding, Ticket
 from orchestrator.redis_link import link
 from tests.support import journal
 from tests.support.waiting import eventually
@@ -113,7 +113,7 @@ class Cluster:
 
     def environment(self, **more):
         options = {f"ORCHESTRATOR_{name}": str(value) for name, value in self.options.items()}
-        own = {"DJANGO_SETTINGS_MODULE": settings.SETTINGS_MODULE or "tests.settings", "PYTHONPATH": str(ROOT)}
+        own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "PYTHONPATH": str(ROOT)}
         return {**os.environ, **self.stack.environment, **options, **own, **more}
 
     def start(self, role, *arguments, **environment):
@@ -161,8 +161,6 @@ class Cluster:
 
     def leftovers(self):
         """Whatever is still in the line, on either side. Empty once all work has ended."""
-        from orchestrator.models import Claim, Holding, Ticket
-
         rows = [row for model in (Ticket, Claim, Holding) for row in model.objects.all()]
         keys = self.redis.keys(f"{link().prefix}gate:*")
         return rows + [key for key in keys if not key.endswith((":mark", ":queues"))]

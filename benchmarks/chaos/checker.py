@@ -1,0 +1,84 @@
+"""Judges a chaos run from the plan, the bodies' journal and their writes. It uses none of the product's code."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Report:
+    summary: str = ""
+    findings: dict[str, list] = field(default_factory=dict)
+
+    @property
+    def is_clean(self):
+        return not any(self.findings.values())
+
+    def __str__(self):
+        lines = (
+            f"{name:<24}{len(found):>6}  {str(found[:3])[:300] if found else ''}"
+            for name, found in self.findings.items()
+        )
+        return "\n".join([self.summary, *lines])
+
+
+def spans_of(journal, lapses):
+    """When each attempt was seen at work, as (tag, first, last).
+
+    A worker frozen past its lease is outside the promise: what its bodies log on thawing does not count.
+    """
+    attempts = defaultdict(list)
+    for entry in journal:
+        attempts[entry["tag"], entry["number"], entry["child"]].append(entry["at"])
+    spans = []
+    for (tag, _, child), times in attempts.items():
+        for pids, frozen_at, thawed_at in lapses:
+            if child in pids and times and min(times) < thawed_at + 0.1:
+                times = [at for at in times if at < frozen_at]
+        if times:
+            spans.append((tag, min(times), max(times)))
+    return spans
+
+
+def overlaps(claims, spans):
+    by_resource = defaultdict(list)
+    for tag, first, last in spans:
+        for resource, exclusive in {**claims[tag], f"being {tag}": True}.items():
+            by_resource[resource].append((first, last, exclusive, tag))
+    return [found for resource, users in by_resource.items() for found in _too_early(resource, sorted(users))]
+
+
+def inversions(claims, spans):
+    """`claims` is in the order of enqueueing. Each task must begin after earlier rivals were last at work."""
+    times = defaultdict(list)
+    for tag, first, last in spans:
+        times[tag] += first, last
+    by_resource = defaultdict(list)
+    for tag in claims:
+        for resource, exclusive in claims[tag].items() if tag in times else ():
+            by_resource[resource].append((min(times[tag]), max(times[tag]), exclusive, tag))
+    return [found for resource, users in by_resource.items() for found in _too_early(resource, users)]
+
+
+def lost(states, canceled, journal):
+    ended = {entry["tag"] for entry in journal if entry["event"] == "end"}
+    return [
+        (tag, state)
+        for tag, state in states.items()
+        if not ((state == "completed" and tag in ended) or (state == "canceled" and tag in canceled))
+    ]
+
+
+def wrong_writes(states, atomic, writes):
+    counts = Counter(writes)
+    return [(tag, counts[tag]) for tag in atomic if counts[tag] != (states[tag] == "completed")]
+
+
+def _too_early(resource, users):
+    anybody = writer = (0, None)
+    for first, last, exclusive, tag in users:
+        busy_until, rival = anybody if exclusive else writer
+        if first < busy_until:
+            yield resource, rival, tag
+        anybody = max(anybody, (last, tag))
+        if exclusive:
+            writer = max(writer, (last, tag))

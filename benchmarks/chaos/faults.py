@@ -1,0 +1,113 @@
+"""The faults. Each undoes itself, so the run can go on."""
+
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+from django.db import Error
+
+from orchestrator import InvalidState, get
+from orchestrator.models import Task
+from tests.support.cluster import frozen, signal_each
+from tests.support.proxy import DatabaseProxy
+
+LEASE = 3
+
+
+class Faults:
+    def __init__(self, cluster, rng):
+        cluster.options.update(LEASE=LEASE, SWEEP_INTERVAL=0.5, STOP_GRACE=0.3)
+        self.cluster, self.rng = cluster, rng
+        self.lapses, self.canceled = [], set()
+        self.proxy = DatabaseProxy(cluster.stack.postgresql)
+        self.workers, self.schedulers = [None] * 3, [None] * 2
+        self.restart_the_dead()
+
+    def restart_the_dead(self):
+        """As a service manager would, and under the same names."""
+        for index, worker in enumerate(self.workers):
+            if worker is None or worker.process.poll() is not None:
+                route = {"DATABASE_URL": self.proxy.url} if index == 0 else {}
+                self.workers[index] = self.cluster.worker(slots=3, name=f"chaos{index}", wait=False, **route)
+        for index, scheduler in enumerate(self.schedulers):
+            if scheduler is None or scheduler.process.poll() is not None:
+                self.schedulers[index] = self.cluster.scheduler()
+
+    def a_worker(self):
+        while not (
+            ready := [each for each in self.workers if each.process.poll() is None and " ready" in each.output()]
+        ):
+            self.restart_the_dead()
+            time.sleep(0.1)
+        return self.rng.choice(ready)
+
+    def kill_child(self):
+        worker = self.a_worker()
+        children = set(psutil.Process(worker.process.pid).children()) - {worker.supervisor()}
+        signal_each(self.rng.sample(sorted(children, key=lambda each: each.pid), min(2, len(children))), signal.SIGKILL)
+
+    def kill_worker(self):
+        self.a_worker().kill_all()
+
+    def kill_main_process(self):
+        self.a_worker().stop()
+
+    def kill_supervisor(self):
+        worker = self.a_worker()
+        worker.supervisor().kill()
+        worker.process.wait(60)
+
+    def drain_worker(self):
+        self.a_worker().signal(signal.SIGTERM)
+
+    def force_worker_to_stop(self):
+        self.a_worker().signal(signal.SIGQUIT)
+
+    def kill_scheduler(self):
+        self.rng.choice(self.schedulers).kill_all()
+
+    def freeze_worker_past_its_lease(self):
+        family = self.a_worker().family()
+        with frozen(family):
+            began = time.monotonic()
+            time.sleep(LEASE + 1)
+        self.lapses.append(({each.pid for each in family}, began, time.monotonic()))
+
+    def cut_worker_off_from_postgresql(self):
+        with self.proxy.cut():
+            time.sleep(self.rng.choice([0.5, LEASE + 1]))
+
+    def flush_redis(self):
+        self.cluster.redis.flushall()
+
+    def restart_redis(self):
+        with self.cluster.redis_killed():
+            time.sleep(self.rng.random())
+
+    def restore_redis(self):
+        self.cluster.redis.save()
+        time.sleep(self.rng.uniform(0.3, 1.5))
+        self.restart_redis()
+
+    def freeze_redis(self):
+        with self.cluster.redis_frozen():
+            time.sleep(self.rng.uniform(0.2, 4))
+
+    def restart_postgresql(self):
+        self.cluster.restart_postgresql(signal.SIGINT)
+
+    def crash_postgresql(self):
+        self.cluster.restart_postgresql(signal.SIGQUIT)
+
+    def cancel_running_tasks(self):
+        for id in Task.objects.filter(state="running", parent=None).values_list("id", flat=True)[:4]:
+            with suppress(InvalidState, Error):
+                get(id).cancel()
+                self.canceled.add(str(id))
+
+    KINDS = (
+        kill_child, kill_worker, kill_main_process, kill_supervisor, drain_worker, force_worker_to_stop,
+        kill_scheduler, freeze_worker_past_its_lease, cut_worker_off_from_postgresql, flush_redis, restart_redis,
+        restore_redis, freeze_redis, restart_postgresql, crash_postgresql, cancel_running_tasks,
+    )  # fmt: skip

@@ -1,0 +1,123 @@
+import random
+import threading
+import time
+from contextlib import nullcontext, suppress
+from unittest import mock
+
+from django.db import Error, connection, connections
+
+from benchmarks.chaos import checker
+from benchmarks.chaos.faults import Faults
+from orchestrator.apps import install_functions
+from orchestrator.claims import line
+from orchestrator.models import Task
+from tests.app.chaos import chaotic
+from tests.app.models import Entry
+from tests.support import journal
+
+RESOURCES = 60
+TIME_TO_SETTLE = 120
+NO_CHECK = """
+CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint) RETURNS bigint[] LANGUAGE sql AS
+'UPDATE orchestrator_ticket SET holding = true WHERE number = _number RETURNING NULL::bigint[]'
+"""
+
+
+class Producer(threading.Thread):
+    """Enqueues one task after another, so the plan's order is the line's."""
+
+    def __init__(self, rng, count):
+        super().__init__()
+        self.rng, self.count = rng, count
+        self.allowed = 0
+        self.claims, self.ids, self.atomic = {}, {}, set()
+
+    def run(self):
+        for number in range(self.count):
+            while number >= self.allowed:
+                time.sleep(0.01)
+            self.enqueue(f"t{number}")
+            time.sleep(0.003)
+        connections.close_all()
+
+    def enqueue(self, tag):
+        rng = self.rng
+        claims = self.claims[tag] = {
+            f"r{n}": rng.random() < 0.5 for n in rng.sample(range(RESOURCES), rng.randint(0, 3))
+        }
+        mischief = rng.choices(["", "raise", "poll", "subprocess", "hang", "die"], [910, 40, 25, 20, 2, 3])[0]
+        if atomic := rng.random() < 0.3:
+            self.atomic.add(tag)
+        call = chaotic.using(
+            key=tag,
+            exclusive=[name for name in claims if claims[name]],
+            shared=list(claims),
+            atomic=atomic,
+            priority=rng.randint(-2, 2),
+            timeout=0.3 if mischief == "hang" else None,
+        )
+        seconds = rng.choices([0, 0.01, 0.05, 0.5], [50, 40, 9.5, 0.5])[0]
+        caller_dies_after_commit = rng.random() < 0.01
+        while tag not in self.ids:
+            try:
+                with mock.patch.object(line, "enter") if caller_dies_after_commit else nullcontext():
+                    self.ids[tag] = call.enqueue(tag, seconds, mischief, atomic).id
+            except Error:
+                connection.close()
+                time.sleep(0.1)
+
+
+def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, kinds=Faults.KINDS):
+    rng, began = random.Random(seed), time.monotonic()
+    if without_check:
+        connection.cursor().execute(NO_CHECK)
+    faults, producer = Faults(cluster, rng), Producer(random.Random(seed), tasks)
+    plan = (list(kinds) * fault_count)[:fault_count]
+    rng.shuffle(plan)
+    try:
+        faults.a_worker()
+        producer.start()
+        for number, fault in enumerate(plan, 1):
+            producer.allowed = tasks * number // fault_count
+            time.sleep(rng.uniform(0.2, 0.8))
+            fault(faults)
+            faults.restart_the_dead()
+    finally:
+        producer.allowed = tasks
+        producer.join()
+    _settle(cluster, faults)
+    faults.proxy.close()
+    install_functions("default")
+
+    state_of = {str(id): state for id, state in Task.objects.values_list("id", "state")}
+    states = {tag: state_of.get(id) for tag, id in producer.ids.items()}
+    canceled = {tag for tag, id in producer.ids.items() if id in faults.canceled}
+    minutes = (time.monotonic() - began) / 60
+    entries = journal.entries()
+    spans = checker.spans_of(entries, faults.lapses)
+    return checker.Report(
+        f"Seed {seed}: {tasks:,} tasks, {len(spans):,} attempts, {fault_count} faults, {minutes:.1f} minutes",
+        {
+            "tasks lost": checker.lost(states, canceled, entries),
+            "overlaps": checker.overlaps(producer.claims, spans),
+            "order inversions": checker.inversions(producer.claims, spans),
+            "doubled atomic writes": checker.wrong_writes(
+                states, producer.atomic, Entry.objects.values_list("text", flat=True)
+            ),
+            "resources left held": cluster.leftovers(),
+        },
+    )
+
+
+def _settle(cluster, faults):
+    """Wait for as long as work keeps ending."""
+    least, since = None, time.monotonic()
+    while time.monotonic() < since + TIME_TO_SETTLE:
+        faults.restart_the_dead()
+        with suppress(Error):
+            unfinished = Task.objects.filter(finished_at=None).count()
+            if not unfinished and not cluster.leftovers():
+                return
+            if least is None or unfinished < least:
+                least, since = unfinished, time.monotonic()
+        time.sleep(0.5)

@@ -1,0 +1,60 @@
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from orchestrator.local.stack import Stack
+from orchestrator.models import Ticket
+from tests.support.cluster import Cluster, connect_django
+
+
+@contextmanager
+def servers():
+    with Stack() as stack:
+        stack.start_servers()
+        connect_django(stack)
+        yield stack
+
+
+@contextmanager
+def fresh_cluster(stack, **options):
+    with tempfile.TemporaryDirectory() as folder, Cluster(stack, folder, **options) as cluster:
+        yield cluster
+
+
+def seconds_for(action):
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
+
+
+def wait_until_synced():
+    while Ticket.objects.filter(synced=False).exists():
+        time.sleep(0.2)
+
+
+def processes_of(cluster):
+    """Both servers and every role, with all their children."""
+    roots = [cluster.stack.postgresql.child, cluster.stack.redis.child, *cluster.roles]
+    parents = [psutil.Process(root.process.pid) for root in roots if root.process.poll() is None]
+    return [each for parent in parents for each in (parent, *parent.children(recursive=True))]
+
+
+def idle_cpu(cluster, seconds=10):
+    """The share of one core that the whole installation uses."""
+
+    def used():
+        times = {}
+        for process in processes_of(cluster):
+            with suppress(psutil.Error):
+                times[process.pid] = sum(process.cpu_times()[:2])
+        return times
+
+    before = used()
+    time.sleep(seconds)
+    return sum(spent - before.get(pid, 0) for pid, spent in used().items()) / seconds
+
+
+def megabytes(role):
+    return sum(process.memory_info().rss for process in role.family()) / 2**20

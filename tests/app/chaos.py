@@ -1,0 +1,42 @@
+"""The bodies of the chaos run. They log all the while, so a killed one leaves a trace of how long it lived."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+from orchestrator import PollAgain, current, task
+from tests.app.models import Entry
+from tests.support import journal
+
+
+@task(retries=1000, backoff=0.01, crash_retries=1000)
+def chaotic(tag: str, seconds: float, mischief: str, writes: bool) -> None:
+    attempt = {"number": current().number, "child": os.getpid()}
+
+    def work(seconds):
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            time.sleep(0.01)
+            journal.note(tag, "tick", **attempt)
+
+    journal.note(tag, "start", **attempt)
+    if writes and not (mischief == "poll" and current().number == 1):  # a poll commits
+        Entry.objects.create(text=tag)
+    if mischief == "subprocess" and os.fork() == 0:
+        try:
+            work(30)
+        finally:
+            os._exit(0)
+    if current().number == 1:
+        if mischief == "raise":
+            raise ValueError("on purpose")
+        if mischief == "poll":
+            raise PollAgain(0.02)
+        if mischief == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while mischief == "hang":
+            with suppress(BaseException):
+                work(30)
+    work(0 if mischief == "hang" else seconds)
+    journal.note(tag, "end", **attempt)

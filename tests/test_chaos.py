@@ -1,0 +1,26 @@
+"""A short form of `make chaos`, and proof that its checker can fail."""
+
+from benchmarks.chaos import checker
+from benchmarks.chaos.faults import Faults
+from benchmarks.chaos.run import run_chaos
+
+
+def test_every_fault_once(cluster):
+    report = run_chaos(cluster, seed=1, tasks=1200, fault_count=len(Faults.KINDS))
+    assert report.is_clean, str(report)
+
+
+def test_without_postgresqls_check_the_checker_objects(cluster):
+    report = run_chaos(cluster, seed=1, tasks=1200, fault_count=6, without_check=True, kinds=[Faults.flush_redis])
+    assert report.findings["order inversions"], str(report)
+
+
+def test_the_checker_sees_each_kind_of_wrong():
+    claims = {"a": {"r": True}, "b": {"r": False}, "c": {"r": False}}
+    assert not checker.overlaps(claims, [("a", 1, 2), ("b", 3, 5), ("c", 4, 6)])
+    assert checker.overlaps(claims, [("a", 1, 4), ("b", 3, 5)]) == [("r", "a", "b")]
+    assert checker.overlaps(claims, [("b", 1, 4), ("b", 3, 5)]) == [("being b", "b", "b")]
+    assert checker.inversions(claims, [("c", 1, 2), ("a", 3, 4)]) == [("r", "a", "c")]
+    states = {"a": "completed", "b": "waiting", "c": "canceled"}
+    assert [tag for tag, _ in checker.lost(states, set(), [])] == ["a", "b", "c"]
+    assert checker.wrong_writes(states, "abc", ["a", "a", "c"]) == [("a", 2), ("c", 1)]
