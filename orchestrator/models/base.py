@@ -20,7 +20,7 @@ class Row(models.Model):
 
     class Meta:
         abstract = True
-        default_permissions: tuple[str, ...] = ()
+        default_permissions: ClassVar[tuple[str, ...]] = ()
 
 
 class Clock(models.Func):

@@ -97,6 +97,7 @@ class Cluster:
         self.folder = Path(folder)
         self.options = options
         self.roles = []
+        self.working_folder = ROOT
         self.redis = Redis.from_url(stack.redis.url, decode_responses=True)
         os.environ[journal.VARIABLE] = str(folder)
 
@@ -119,7 +120,9 @@ class Cluster:
     def start(self, role, *arguments, **environment):
         log = self.folder / f"{role}-{len(self.roles)}.log"
         command = [sys.executable, "-m", "orchestrator", role, *arguments]
-        self.roles.append(Role(role, command, log, signal.SIGKILL, env=self.environment(**environment), cwd=ROOT))
+        self.roles.append(
+            Role(role, command, log, signal.SIGKILL, env=self.environment(**environment), cwd=self.working_folder)
+        )
         return self.roles[-1]
 
     def worker(self, slots=2, queues="default", name=None, wait=True, **environment):
