@@ -1,10 +1,11 @@
 """Named alarms on Redis's clock. Setting one twice keeps the earlier time."""
 
+import math
 from collections.abc import Mapping
 
 from redis import Redis
 
-from locking.scripts import load_script, milliseconds
+from locking.scripts import load_script
 
 
 class Alarms:
@@ -14,8 +15,11 @@ class Alarms:
         self._take = load_script(client, "alarm_take")
 
     def set(self, delays: Mapping[str, float]) -> None:
-        fields = (field for name, delay in delays.items() for field in (name, str(milliseconds(delay))))
+        """A negative delay goes ahead of the alarms that are already due."""
+        fields = (field for name, delay in delays.items() for field in (name, str(math.ceil(delay * 1000))))
         self._set(keys=[self._key], args=list(fields))
 
-    def take_due(self, limit: int) -> list[str]:
-        return list(self._take(keys=[self._key], args=[limit]))
+    def take_due(self, limit: int) -> tuple[list[str], bool]:
+        """The earliest that are due, and whether more are."""
+        names, more = self._take(keys=[self._key], args=[limit])
+        return names, bool(more)

@@ -51,10 +51,9 @@ class Gate:
         """Take tickets out. The same call can pick from a queue and publish on a channel."""
         return _reply(self._call("release", then_pick, self._patience, announce, *map(_member, numbers)))
 
-    def put_back(self, number: int, *, holding: bool, delay: float = 0, crowding: float = 0) -> Reply:
-        """Return a pick for `delay` seconds, plus `crowding` for each ticket that is already aside."""
-        delays = milliseconds(delay), milliseconds(crowding)
-        return _reply(self._call("put_back", _member(number), int(holding), *delays))
+    def put_back(self, number: int, *, holding: bool, delay: float = 0) -> Reply:
+        """Return a pick for `delay` seconds."""
+        return _reply(self._call("put_back", _member(number), int(holding), milliseconds(delay)))
 
     def recall(self) -> tuple[Reply, bool]:
         """Bring back tickets whose delay is over. Also tells whether work is left for another call."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """A request for resources. Tickets stand in line by `(place, number)`, both positive."""
+    """A request for resources. Tickets stand in line by `(place, number)`."""
 
     number: int
     place: int

@@ -3,27 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from orchestrator.api.processes import ProcessFunction, process
 from orchestrator.api.tasks import Task, task
 from orchestrator.errors import (
     Canceled,
+    Cancellation,
     Failed,
     InvalidState,
     NotFound,
     OrchestratorError,
     Permanent,
     PollAgain,
+    Rejected,
     StaleWrite,
     Stopped,
+    TimedOut,
     Unavailable,
 )
 from orchestrator.execution.current import current
+from orchestrator.processes.process import Process
+from orchestrator.processes.steps import Step
 
 if TYPE_CHECKING:
-    from orchestrator.api.handles import Handle, TaskHandle
-    from orchestrator.api.lookup import get
+    from orchestrator.api.handles import Handle
+    from orchestrator.api.lookup import find, get
+    from orchestrator.api.process_handle import ProcessHandle
+    from orchestrator.api.task_handle import TaskHandle
 
 __all__ = [
     "Canceled",
+    "Cancellation",
     "Failed",
     "Handle",
     "InvalidState",
@@ -31,18 +40,32 @@ __all__ = [
     "OrchestratorError",
     "Permanent",
     "PollAgain",
+    "Process",
+    "ProcessFunction",
+    "ProcessHandle",
+    "Rejected",
     "StaleWrite",
+    "Step",
     "Stopped",
     "Task",
     "TaskHandle",
+    "TimedOut",
     "Unavailable",
     "current",
+    "find",
     "get",
+    "process",
     "task",
 ]
 
 # These load models, which Django forbids before its set-up.
-_LOADED_ON_USE = {"Handle": "handles", "TaskHandle": "handles", "get": "lookup"}
+_LOADED_ON_USE = {
+    "Handle": "handles",
+    "ProcessHandle": "process_handle",
+    "TaskHandle": "task_handle",
+    "find": "lookup",
+    "get": "lookup",
+}
 
 if not TYPE_CHECKING:
 

@@ -2,12 +2,14 @@ from importlib.resources import files
 from typing import Any
 
 from django.apps import AppConfig
+from django.core import checks
 from django.db import connections, transaction
 from django.db.models.signals import post_migrate
 
+from orchestrator.checks import check_settings
 from orchestrator.definitions import registry
 
-SQL_FOLDERS = ("claims", "execution")
+SQL_FOLDERS = ("claims", "execution", "processes")
 
 
 class OrchestratorConfig(AppConfig):
@@ -16,6 +18,7 @@ class OrchestratorConfig(AppConfig):
 
     def ready(self) -> None:
         post_migrate.connect(install_functions, sender=self)
+        checks.register(check_settings, checks.Tags.database, checks.Tags.compatibility)
         registry.discover()
 
 

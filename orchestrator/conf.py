@@ -9,11 +9,17 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.db import connections
 from django.dispatch import receiver
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 
 def _as_seconds(value: object) -> object:
     return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _check_redis_url(url: str) -> str:
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("it must look like redis://host:6379/0, or start with rediss:// or unix://")
+    return url
 
 
 Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(allow_inf_nan=False)]
@@ -22,12 +28,15 @@ Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(allow_inf_nan=Fal
 class Settings(BaseModel):
     model_config = ConfigDict(alias_generator=str.upper, extra="forbid", frozen=True)
 
-    redis_url: str = Field(pattern=r"^(redis|rediss|unix)://")
+    redis_url: Annotated[str, AfterValidator(_check_redis_url)]
     key_prefix: str = ""
     database: str = "default"
     lease: Seconds = Field(60, ge=1)
     stop_grace: Seconds = Field(10, ge=0)
     sweep_interval: Seconds = Field(1, gt=0)
+    lock_time_to_try: Seconds = Field(0.5, ge=0)
+    decision_timeout: Seconds = Field(10, gt=0)
+    finalizer_timeout: Seconds = Field(2, ge=0)
 
     @property
     def prefix(self) -> str:

@@ -1,15 +1,21 @@
 """The orchestrator's PostgreSQL connection, which is Django's for the configured alias."""
 
+import asyncio
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from asgiref.sync import AsyncToSync
 from django.db import Error, InterfaceError, OperationalError, ProgrammingError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
 
 from orchestrator.conf import settings
 from orchestrator.errors import Unavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 OUTAGES = (OperationalError, InterfaceError)
 """Errors after which the same statement may succeed."""
@@ -19,8 +25,8 @@ def connection() -> BaseDatabaseWrapper:
     return connections[settings().database]
 
 
-def atomic() -> transaction.Atomic:
-    return transaction.atomic(using=settings().database)
+def atomic(*, savepoint: bool = True) -> transaction.Atomic:
+    return transaction.atomic(settings().database, savepoint)
 
 
 def after_commit(action: Callable[[], object]) -> None:
@@ -51,8 +57,13 @@ def discard_connection(alias: str | None = None) -> None:
     del connections[alias]
 
 
-def notice_dead_peers() -> None:
-    """Make this program's connections give up on a server that has vanished without a word."""
+def prepare_for_workers() -> None:
+    """No connection may be shared across a fork, and ours must give up on a server that vanishes without a word."""
+    for each in connections.all():
+        each.close()
+        if each.settings_dict["OPTIONS"].get("pool"):
+            each.close_pool()  # type: ignore[attr-defined]
+            del each.settings_dict["OPTIONS"]["pool"]
     options = connection().settings_dict["OPTIONS"]
     patience = {
         "connect_timeout": 5,
@@ -74,6 +85,8 @@ def explained() -> Iterator[None]:
     except OUTAGES as error:
         if not is_broken():
             raise
+        if not connection().in_atomic_block:
+            connection().close()  # so that the next call connects afresh
         cause = str(error).strip().partition("\n")[0]
         raise Unavailable(
             f"Cannot reach PostgreSQL: {cause}. Check that it runs, and check DATABASE_URL or DATABASES."
@@ -85,12 +98,32 @@ def explained() -> Iterator[None]:
         raise Unavailable("The database is not up to date. Run `orchestrator migrate`.") from error
 
 
+@contextmanager
+def own_transaction(isolation: str = "READ COMMITTED") -> Iterator[None]:
+    """For a worker or a scheduler. It waits briefly for locks and, should this program freeze, lets go of its own."""
+    is_outermost = not in_transaction()
+    with atomic():
+        if is_outermost:
+            with connection().cursor() as cursor:
+                cursor.execute(
+                    f"SET TRANSACTION ISOLATION LEVEL {isolation}; SET LOCAL lock_timeout = '1s'; "
+                    "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+                )
+        yield
+
+
 def try_transaction_lock(name: str) -> bool:
-    """A lock among schedulers. Should its holder freeze, the server ends the transaction."""
     with connection().cursor() as cursor:
-        cursor.execute(
-            "SELECT pg_try_advisory_xact_lock(hashtext(%s)), "
-            "set_config('idle_in_transaction_session_timeout', '5s', true)",
-            [f"orchestrator {name}"],
-        )
+        cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext(%s))", [f"orchestrator {name}"])
         return bool(cursor.fetchone()[0])
+
+
+def beside_the_loop(function: Callable[P, T]) -> Callable[P, T]:
+    """Lets an `async def` body call this. It runs in the thread that owns the body's connection and transaction."""
+
+    @functools.wraps(function)
+    def call_from_any_thread(*args: P.args, **kwargs: P.kwargs) -> T:
+        owner = asyncio._get_running_loop() and getattr(AsyncToSync.executors, "current", None)
+        return owner.submit(function, *args, **kwargs).result() if owner else function(*args, **kwargs)
+
+    return call_from_any_thread

@@ -74,3 +74,19 @@ class Stopped(KeyboardInterrupt):
     As a KeyboardInterrupt it passes `except Exception`, and psycopg, subprocess and asyncio all
     abandon what they were waiting for in good order.
     """
+
+
+class TimedOut(OrchestratorError):
+    """Inside a process: the timeout of a signal, an `until` or a hold ran out."""
+
+    def __init__(self, message: str = "", *, step: str | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class Rejected(OrchestratorError):
+    """An update was not applied. A handler raises this to refuse one."""
+
+
+class Cancellation(BaseException):
+    """Raised inside a process's branch that must stop, after its open steps have."""

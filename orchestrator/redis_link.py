@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.retry import Retry
 
-from locking import Alarms, Gate
+from locking import Alarms, Gate, LeaseLock
 from orchestrator.conf import settings
 
 logger = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 TIMEOUT = 1.0
 PROBE_EVERY = 0.2
+DECISION_LEASE = 3.0
 
 
 class _PrivatePools(ConnectionFactory):  # type: ignore[misc]
@@ -43,6 +44,8 @@ class Link:
         self.bells = f"{prefix}bell:"
         self.gate = Gate(self.client, f"{prefix}gate:", self.bells)
         self.alarms = Alarms(self.client, f"{prefix}alarms")
+        self.decisions = Alarms(self.client, f"{prefix}decisions")
+        self.locks = LeaseLock(self.client, f"{prefix}lock:", DECISION_LEASE)
         self._probing_in: int | None = None
 
     def tolerate(self, action: Callable[[], T]) -> T | None:
@@ -71,8 +74,19 @@ class Link:
                 return
 
 
+class NoRedis(Link):
+    """For `orchestrator.testing`: a Redis that is always away."""
+
+    def __init__(self) -> None:
+        self.prefix = ""
+
+    def tolerate(self, action: Callable[[], T]) -> None:
+        return None
+
+
+stand_in: Link | None = None
 _link = cache(Link)
 
 
 def link() -> Link:
-    return _link(settings().redis_url, settings().prefix)
+    return stand_in or _link(settings().redis_url, settings().prefix)

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from orchestrator.local.stack import Stack
-from tests.support import journal
+from orchestrator.testing import inline
+from tests.support import journal, scripted
 from tests.support.cluster import Cluster, connect_django, wipe
 from tests.support.threads import Elsewhere
 
@@ -71,3 +72,11 @@ def elsewhere():
     caller = Elsewhere()
     yield caller
     caller.close()
+
+
+@pytest.fixture
+def engine(db):
+    for each in (scripted.ran, scripted.broken, scripted.code):
+        each.clear()
+    with inline() as engine:
+        yield engine

@@ -10,8 +10,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import locking
 from orchestrator import database
 from orchestrator.claims import line, repair
+from orchestrator.definitions.ids import new_id
 from orchestrator.models import Holding, Ticket
-from orchestrator.models.work import new_id
 from orchestrator.redis_link import link
 from tests.support.cluster import wipe
 

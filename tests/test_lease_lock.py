@@ -48,5 +48,5 @@ def test_an_alarm_is_never_postponed_and_rings_once(client):
     alarms = Alarms(client, "alarms")
     alarms.set({"soon": 0.01, "late": 3600})
     alarms.set({"soon": 3600})
-    assert eventually(lambda: alarms.take_due(10)) == ["soon"]
-    assert alarms.take_due(10) == []
+    assert eventually(lambda: alarms.take_due(10)[0]) == ["soon"]
+    assert alarms.take_due(10) == ([], False)

@@ -4,10 +4,10 @@ import pytest
 from django.db import IntegrityError, transaction
 
 from orchestrator import StaleWrite
+from orchestrator.definitions.ids import new_id
 from orchestrator.execution import transitions
 from orchestrator.execution.moves import Move
 from orchestrator.models import Context, Holding, Process, State, Task
-from orchestrator.models.work import new_id
 from tests.app.tasks import add
 
 pytestmark = pytest.mark.django_db

@@ -14,7 +14,7 @@ from django.db import connection
 from orchestrator.local import programs
 from tests.support.cluster import ROOT, Role
 from tests.support.commands import free_port, run, users_environment
-from tests.support.installing import build_wheel, copy_of_the_project, install
+from tests.support.installing import build_wheel, copy_of_the_project, install, install_alone
 from tests.support.waiting import eventually
 
 SECRETS = {"POSTGRES_PASSWORD": "a", "REDIS_PASSWORD": "b", "SECRET_KEY": "c", "FLOWER_BASIC_AUTH": "d:e"}
@@ -35,8 +35,8 @@ def from_a_git_url(folder):
     return f"git+file://{folder}"
 
 
-@pytest.mark.parametrize("source", [from_a_wheel, from_a_git_url])
-def test_installed_elsewhere_it_runs_the_readmes_first_example(tmp_path, source):
+@pytest.mark.parametrize(("source", "install"), [(from_a_wheel, install_alone), (from_a_git_url, install)])
+def test_installed_elsewhere_it_runs_the_readmes_first_example(stack, tmp_path, source, install):
     if source is from_a_git_url and not shutil.which("git"):
         pytest.skip("git is not installed")
     programs_folder = install(source(tmp_path / "source"), tmp_path / "venv")

@@ -127,7 +127,9 @@ def test_the_audit_notices_evicted_keys_and_starts_a_rebuild():
     add.enqueue_many([{"a": 1}] * 250)
     drain(sync.sweep)
     link().client.delete(f"{link().prefix}gate:ready:default")
-    Audit().sweep()
+    audit = Audit()
+    drain(audit.sweep)
+    audit.sweep()
     drain(sync.sweep)
     assert link().gate.backlog()["default"].ready == 250
 

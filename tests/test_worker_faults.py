@@ -166,7 +166,7 @@ def test_a_forced_stop_hands_work_back_and_spends_no_retry(cluster, force):
     eventually(lambda: len(journal.starts()) == 3)
     for number in force:
         worker.signal(number)
-        eventually(lambda: not Worker.objects.filter(draining=False))
+        eventually(lambda: not Worker.objects.filter(draining=False, name__startswith="worker"))
     assert worker.process.wait(60) == 0
     assert tasks.survivors(processes_of(journal.seen("stubborn"))) == []
     assert "forced to stop" in at_most_once.error
@@ -214,7 +214,7 @@ def test_nothing_piles_up_while_workers_are_down(cluster):
         add.enqueue(1)
     sweeps = set()
     while len(sweeps) < 50:
-        sweeps.add(SyncState.objects.values_list("swept_at", flat=True).first())
+        sweeps.add(SyncState.objects.values_list("synced_at", flat=True).first())
         time.sleep(0.01)
     lists = [key for key in cluster.redis.keys() if cluster.redis.type(key) == "list"]
     assert sum(map(cluster.redis.llen, lists)) == 2

@@ -19,7 +19,7 @@ class Faults:
     def __init__(self, cluster, rng):
         cluster.options.update(LEASE=LEASE, SWEEP_INTERVAL=0.5, STOP_GRACE=0.3)
         self.cluster, self.rng = cluster, rng
-        self.lapses, self.canceled = [], set()
+        self.lapses, self.canceled, self.told_to_stop = [], set(), []
         self.proxy = DatabaseProxy(cluster.stack.postgresql)
         self.workers, self.schedulers = [None] * 3, [None] * 2
         self.restart_the_dead()
@@ -36,11 +36,20 @@ class Faults:
 
     def a_worker(self):
         while not (
-            ready := [each for each in self.workers if each.process.poll() is None and " ready" in each.output()]
+            ready := [
+                each for each in self.workers if each and each.process.poll() is None and " ready" in each.output()
+            ]
         ):
             self.restart_the_dead()
             time.sleep(0.1)
         return self.rng.choice(ready)
+
+    def tell_a_worker(self, number):
+        """Its replacement starts at once, as in a rolling deploy."""
+        worker = self.a_worker()
+        worker.signal(number)
+        self.told_to_stop.append(worker)
+        self.workers[self.workers.index(worker)] = None
 
     def kill_child(self):
         worker = self.a_worker()
@@ -59,10 +68,10 @@ class Faults:
         worker.process.wait(60)
 
     def drain_worker(self):
-        self.a_worker().signal(signal.SIGTERM)
+        self.tell_a_worker(signal.SIGTERM)
 
     def force_worker_to_stop(self):
-        self.a_worker().signal(signal.SIGQUIT)
+        self.tell_a_worker(signal.SIGQUIT)
 
     def kill_scheduler(self):
         self.rng.choice(self.schedulers).kill_all()

@@ -105,6 +105,7 @@ def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, kinds=F
                 states, producer.atomic, Entry.objects.values_list("text", flat=True)
             ),
             "resources left held": cluster.leftovers(),
+            "workers that hung": [each.output()[-300:] for each in faults.told_to_stop if each.process.poll() is None],
         },
     )
 
@@ -116,7 +117,11 @@ def _settle(cluster, faults):
         faults.restart_the_dead()
         with suppress(Error):
             unfinished = Task.objects.filter(finished_at=None).count()
-            if not unfinished and not cluster.leftovers():
+            if (
+                not unfinished
+                and not cluster.leftovers()
+                and all(each.process.poll() is not None for each in faults.told_to_stop)
+            ):
                 return
             if least is None or unfinished < least:
                 least, since = unfinished, time.monotonic()

@@ -21,7 +21,7 @@ local prefix, bells = ARGV[1], ARGV[2]
 local ENTRIES, HOLDING, WHERE = prefix .. 'entries', prefix .. 'holding', prefix .. 'where'
 local PICKED, LATER = prefix .. 'picked', prefix .. 'later'
 local UNSETTLED, QUEUES = prefix .. 'unsettled', prefix .. 'queues'
-local FRONT = 0
+local FRONT = -1e15
 local FEW_BELLS = 2
 
 -- Redis serves nobody else during a script, so each looks at a bounded number of claims.

@@ -1,5 +1,5 @@
 -- Returns a pick. A holder keeps its resources; any other ticket steps back to its own place.
--- Arguments: ticket, holding (0 or 1), delay, and more delay for each ticket that is set aside already.
+-- Arguments: ticket, holding (0 or 1), delay.
 local ticket, delay = ARGV[3], tonumber(ARGV[5])
 local entry, seat = entry_of(ticket), redis.call('HGET', WHERE, ticket)
 if entry and (seat == PICKED or seat == LATER) then
@@ -12,8 +12,7 @@ if entry and (seat == PICKED or seat == LATER) then
     stir(entry)
   end
   if delay > 0 then
-    local crowding = math.min(tonumber(ARGV[6]) * redis.call('ZCARD', LATER), 30000)
-    move(ticket, LATER, now() + delay + crowding)
+    move(ticket, LATER, now() + delay)
   else
     examine(ticket, entry)
   end

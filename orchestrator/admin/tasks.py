@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils.html import format_html_join
 
 from orchestrator.admin.base import ReadOnly, preformatted
-from orchestrator.api.handles import TaskHandle
+from orchestrator.api.task_handle import TaskHandle
 from orchestrator.definitions.limits import storable
 from orchestrator.models import Attempt, Task
 

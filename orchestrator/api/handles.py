@@ -1,11 +1,14 @@
 """Handles: small objects that stand for stored work, and read it fresh each time."""
 
 import json
+import math
+import time
 from typing import Any, ClassVar, Generic, TypeVar
 from uuid import UUID
 
+from asgiref.sync import sync_to_async
+
 from orchestrator import database
-from orchestrator.claims.blockers import Blocker, blockers_of
 from orchestrator.definitions import registry
 from orchestrator.definitions.durations import Duration, seconds
 from orchestrator.definitions.limits import LONGEST_DURATION
@@ -13,11 +16,8 @@ from orchestrator.errors import Canceled, Failed, InvalidState, NotFound
 from orchestrator.execution import wakeups
 from orchestrator.execution.context import Context
 from orchestrator.execution.current import Attempt as RunningAttempt
-from orchestrator.execution.current import Progress
 from orchestrator.execution.stored_context import StoredContext
-from orchestrator.models import Attempt, State, Task, Ticket, Work
-from orchestrator.models.base import Clock
-from orchestrator.operations import tasks
+from orchestrator.models import State, Work
 
 R = TypeVar("R")
 
@@ -65,19 +65,32 @@ class Handle(Generic[R]):
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the value. Raises Failed, Canceled, or TimeoutError if the work goes on."""
-        patience = None if timeout is None else seconds("`timeout`", timeout, least=-LONGEST_DURATION)
+        patience = check_timeout(timeout)
         work = self._finished()
         if work is None:
             refuse_endless_wait("result()")
             work = wakeups.wait_for(self._id, self._finished, patience)
         if work is None:
-            raise TimeoutError(f"{self.name} {self.id} is still {self.state} after {patience:g} s.")
+            raise TimeoutError(f"{self.name} {self.id} is still {self.state}.")
         if work.state == State.CANCELED:
             raise Canceled(f"{work} was canceled.", id=self.id)
         if work.state == State.FAILED:
             raise Failed(work.error, id=self.id, type=work.error_type, reason=work.error_reason)
         definition = registry.known(work.name)
         return definition.signature.decode_result(work.result) if definition else json.loads(work.result)  # type: ignore[no-any-return]
+
+    async def aresult(self, timeout: Duration | None = None) -> R:
+        """As `result`, but it waits without holding a thread."""
+        patience = check_timeout(timeout)
+        give_up = time.monotonic() + (math.inf if patience is None else patience)
+        async with wakeups.news_of(self._id) as next_news:
+            while True:
+                try:
+                    return await sync_to_async(self.result)(0)
+                except TimeoutError:
+                    if wakeups.instead_of_waiting or time.monotonic() >= give_up:
+                        raise
+                await next_news(give_up - time.monotonic())
 
     def _finished(self) -> Any:
         work = self._read("name", "state", "result", "error", "error_type", "error_reason")
@@ -88,7 +101,7 @@ class Handle(Generic[R]):
             try:
                 row = self._model.objects.only(*fields).filter(id=self._id).first()
             except database.OUTAGES:
-                if database.in_transaction() or not database.is_broken():
+                if database.connection().in_atomic_block or not database.is_broken():
                     raise
                 database.connection().close()  # the server restarted since our last read
                 row = self._model.objects.only(*fields).filter(id=self._id).first()
@@ -97,40 +110,8 @@ class Handle(Generic[R]):
         return row
 
 
-class TaskHandle(Handle[R]):
-    _model = Task
-
-    @property
-    def attempts(self) -> int:
-        """How often the body has been started."""
-        return int(self._read("attempts").attempts)
-
-    @property
-    def progress(self) -> Progress | None:
-        reports = Attempt.objects.filter(task=self._id, progress__isnull=False).order_by("-number")
-        latest = reports.values_list("progress", flat=True).first()
-        return Progress(*latest) if latest else None
-
-    @property
-    def waiting_for(self) -> str | None:
-        task = self._read("state", "resting_for", "ticket")
-        if task.state == State.SCHEDULED:
-            return str(task.resting_for or "timer")
-        if task.state != State.WAITING:
-            return None
-        if Ticket.objects.filter(number=task.ticket, ready_at__gt=Clock()).exists():
-            return str(task.resting_for or "retry")
-        return "resource" if self.blocked_by else "worker"
-
-    @property
-    def blocked_by(self) -> list[Blocker]:
-        """The holders and the nearest earlier waiters in its way."""
-        task = self._read("ticket", "resources")
-        return blockers_of(task.ticket, task.resource_modes) if task.ticket else []
-
-    def cancel(self, *, reason: str = "") -> None:
-        """Work that has not started is canceled at once. A running body is stopped first."""
-        tasks.cancel(self._id, reason=reason)
+def check_timeout(timeout: Duration | None) -> float | None:
+    return None if timeout is None else seconds("`timeout`", timeout, least=-LONGEST_DURATION)
 
 
 def refuse_endless_wait(what: str) -> None:
@@ -139,5 +120,5 @@ def refuse_endless_wait(what: str) -> None:
             f"{what} cannot wait inside a task's body, which may hold the very worker or resource that is needed. "
             "Use a process, or raise PollAgain."
         )
-    if database.in_transaction():
+    if database.in_transaction() and not wakeups.instead_of_waiting:
         raise InvalidState(f"{what} cannot wait inside a transaction, since workers see work only after the commit.")

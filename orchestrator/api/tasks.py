@@ -1,56 +1,27 @@
 """`@task`."""
 
-import copy
-import functools
 import inspect
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
+from asgiref.sync import sync_to_async
+
 from orchestrator.definitions import registry
-from orchestrator.definitions.definition import Call, Definition, TaskDefinition
-from orchestrator.definitions.limits import shown
-from orchestrator.definitions.options import TaskOptions
+from orchestrator.definitions.declared import Declared
+from orchestrator.definitions.definition import Call, TaskDefinition
+from orchestrator.definitions.ids import new_id
+from orchestrator.definitions.options import TaskCallOptions, TaskOptions
 from orchestrator.execution.current import plain_call
 
 if TYPE_CHECKING:
-    from orchestrator.api.handles import TaskHandle
+    from orchestrator.api.task_handle import TaskHandle
 
 P = ParamSpec("P")
 R = TypeVar("R")
 C = TypeVar("C")
 
 
-class Declared:
-    """A definition, and the options for its next calls."""
-
-    def __init__(self, definition: Definition) -> None:
-        functools.update_wrapper(self, definition.function)  # type: ignore[arg-type]
-        self.definition = definition
-        self.options = definition.options
-        self.name = definition.name
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
-
-    def _with(self, options: Mapping[str, Any]) -> Self:
-        changed = copy.copy(self)
-        changed.options = self.options.plus(options, self.definition.OPTIONS)
-        return changed
-
-    def _calls(self, inputs: Iterable[Mapping[str, Any]]) -> list[Call]:
-        calls = []
-        for index, arguments in enumerate(inputs):
-            if not isinstance(arguments, Mapping):
-                raise TypeError(f"enqueue_many takes dicts of arguments, but item {index} is {shown(arguments)}.")
-            try:
-                calls.append(self.definition.call(self.options, (), arguments))
-            except (TypeError, ValueError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"Item {index}: {error}") from error.__cause__
-        return calls
-
-
-class Task(Declared, Generic[P, R, C]):
+class Task(Declared[P, R], Generic[P, R, C]):
     """`R` is the type of the result, and `C` that of a plain call: a coroutine, for an `async def`."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> C:
@@ -61,7 +32,7 @@ class Task(Declared, Generic[P, R, C]):
         with plain_call():
             return function(*args, **kwargs)  # type: ignore[no-any-return]
 
-    def using(self, **options: Unpack[TaskOptions]) -> Self:
+    def using(self, **options: Unpack[TaskCallOptions]) -> Self:
         """Options for one call. Resources and labels are added to the task's own, and taken literally."""
         return self._with(options)
 
@@ -69,15 +40,18 @@ class Task(Declared, Generic[P, R, C]):
         """Store the call as part of the open transaction, if there is one."""
         return self._enqueue([self.definition.call(self.options, args, kwargs)])[0]
 
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "TaskHandle[R]":
+        return await sync_to_async(self.enqueue)(*args, **kwargs)
+
     def enqueue_many(self, inputs: Iterable[Mapping[str, Any]]) -> "list[TaskHandle[R]]":
         """Store all of the calls, in order, or none."""
         return self._enqueue(self._calls(inputs))
 
     def _enqueue(self, calls: list[Call]) -> "list[TaskHandle[R]]":
-        from orchestrator.api.handles import TaskHandle
+        from orchestrator.api.task_handle import TaskHandle
         from orchestrator.execution.enqueue import enqueue
 
-        return [TaskHandle(id) for id in enqueue(calls)]
+        return [TaskHandle(id) for id in enqueue({new_id(): call for call in calls})]
 
 
 async def _call_async(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

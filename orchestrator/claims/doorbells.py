@@ -7,11 +7,19 @@ from collections.abc import Iterable
 from orchestrator.redis_link import link
 
 DOORBELL = "orchestrator.doorbell"
+CONTROL = "@control"
+"""The queue of decisions and holds. No user's queue can have this name."""
+FEW = 2
 
 
 def ring(queues: Iterable[str]) -> None:
     for queue in queues:
         link().client.lpush(link().bells + queue, _message(queue))
+
+
+def ring_unless_rung(queue: str) -> None:
+    if link().client.llen(link().bells + queue) < FEW:
+        ring([queue])
 
 
 def _message(queue: str) -> str:

@@ -1,6 +1,7 @@
 """Tells the gate about the line. None of this fails when Redis is away: the sweepers catch up."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import locking
 from locking import Gate, Pick, Reply
@@ -8,11 +9,17 @@ from orchestrator.claims.doorbells import ring
 from orchestrator.models.line import resource_key
 from orchestrator.redis_link import link
 
+Inherited = Mapping[str, Sequence[Any]]
 
-def claims_for(resources: Mapping[str, bool]) -> dict[str, bool]:
+
+def key_for(name: str, inherited: Inherited) -> int:
+    return resource_key(name, inherited[name][0] if name in inherited else None)
+
+
+def claims_for(resources: Mapping[str, bool], inherited: Inherited | None = None) -> dict[str, bool]:
     claims: dict[str, bool] = {}
     for name, exclusive in resources.items():
-        key = str(resource_key(name))
+        key = str(key_for(name, inherited or {}))
         claims[key] = exclusive or claims.get(key, False)
     return claims
 
@@ -29,8 +36,8 @@ def release(numbers: Sequence[int], *, then_pick: str = "", announce: str = "") 
     return _tell(lambda gate: gate.release(numbers, then_pick=then_pick, announce=announce))
 
 
-def put_back(number: int, *, holding: bool, delay: float = 0, crowding: float = 0) -> None:
-    _tell(lambda gate: gate.put_back(number, holding=holding, delay=delay, crowding=crowding))
+def put_back(number: int, *, holding: bool, delay: float = 0) -> None:
+    _tell(lambda gate: gate.put_back(number, holding=holding, delay=delay))
 
 
 def _tell(command: Callable[[Gate], Reply]) -> Pick | None:

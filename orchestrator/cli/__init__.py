@@ -5,12 +5,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import version
 
-import django
 from django.core.exceptions import ImproperlyConfigured
 
 from orchestrator import database
 from orchestrator.cli.arguments import add_commands
+from orchestrator.cli.loading import set_django_up
 from orchestrator.cli.terminal import Refusal, complain
 from orchestrator.errors import OrchestratorError
 
@@ -23,6 +24,7 @@ SET_DJANGO_UP_THEMSELVES = ("run", "dev")
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = ArgumentParser("orchestrator", description=DESCRIPTION)
+    parser.add_argument("--version", action="version", version=version("django-celery-orchestrator"))
     add_commands(parser)
     arguments = parser.parse_args(argv)
     if not os.environ.get("DJANGO_SETTINGS_MODULE"):
@@ -36,7 +38,7 @@ def execute(arguments: Namespace) -> None:
     module, _, function = arguments.handler.partition(":")
     try:
         if arguments.command not in SET_DJANGO_UP_THEMSELVES:
-            django.setup()
+            set_django_up()
         with database.explained():
             status = getattr(import_module(f"orchestrator.cli.{module}"), function)(arguments)
     except (Refusal, OrchestratorError, ImproperlyConfigured) as error:

@@ -30,7 +30,9 @@ def add_commands(parser: ArgumentParser) -> None:
 
     worker = role("worker", "Run tasks. SIGTERM drains it; a second one, or SIGQUIT, hands its work back.")
     worker.add_argument("-c", "--concurrency", type=_positive, default=os.cpu_count(), metavar="N", help="slots")
-    worker.add_argument("-Q", "--queues", type=_queues, default=["default"], metavar="A,B")
+    worker.add_argument(
+        "-Q", "--queues", type=_queues, metavar="A,B", help="by default, every queue that a task declares"
+    )
     worker.add_argument("-n", "--name", help="as shown in the admin and Flower")
 
     role("scheduler", "Run the sweepers. Any number of schedulers may run.")

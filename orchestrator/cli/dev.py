@@ -6,10 +6,10 @@ from argparse import Namespace
 from contextlib import suppress
 from functools import partial
 
-import django
 from django.contrib.auth import get_user_model
 from django.db import connections
 
+from orchestrator.cli.loading import set_django_up
 from orchestrator.cli.local import bring_up, uses_local_stack
 from orchestrator.cli.terminal import Refusal
 from orchestrator.local.home import announce_dev, dev_folder
@@ -29,7 +29,7 @@ def dev(arguments: Namespace) -> None:
         stack_for_this_program(dev_folder()) as stack,
         announce_dev(stack.environment),
     ):
-        django.setup()
+        set_django_up()
         bring_up(stack, "info")
         password = stack.secrets["login"]
         if not get_user_model().objects.filter(username=USER).exists():
@@ -50,6 +50,7 @@ def dev(arguments: Namespace) -> None:
         }
         for role, child in roles.items():
             child.wait_until(partial(_is_listening, ports[role]))
+        stack.check()
         print(
             f"\nAdmin   http://127.0.0.1:{ports['web']}/admin/\nFlower  http://127.0.0.1:{ports['flower']}/\n"
             f"Login   {USER} / {password}\nData    {stack.folder}\n\n"

@@ -5,7 +5,6 @@ import os
 from django.core.management import call_command
 
 from orchestrator.cli import BUNDLED_SITE
-from orchestrator.definitions import registry
 from orchestrator.local.stack import Stack
 
 LEAST_SLOTS = 4
@@ -16,10 +15,9 @@ def uses_local_stack() -> bool:
 
 
 def bring_up(stack: Stack, log_level: str) -> None:
-    """The servers, the tables, a scheduler, and a worker for every queue that a task declares."""
+    """The servers, the tables, a scheduler, and a worker."""
     stack.start_servers()
     call_command("migrate", verbosity=0, skip_checks=True)
-    queues = {"default", *(definition.options.queue for definition in registry.everything())}
     slots = max(LEAST_SLOTS, os.cpu_count() or 1)
-    stack.start_role("worker", "-Q", ",".join(sorted(queues)), "-c", str(slots), "--log-level", log_level)
+    stack.start_role("worker", "-c", str(slots), "--log-level", log_level)
     stack.start_role("scheduler", "--log-level", log_level)

@@ -11,6 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 from orchestrator import database
 from orchestrator.cli.terminal import Refusal, start_logging
 from orchestrator.conf import settings
+from orchestrator.definitions import registry
 
 
 def migrate(arguments: Namespace) -> None:
@@ -22,14 +23,14 @@ def worker(arguments: Namespace) -> int:
 
     _prepare(arguments)
     name = arguments.name or f"worker-{os.getpid()}"
-    return run_worker(_at_this_host(name), arguments.queues, arguments.concurrency)
+    return run_worker(_at_this_host(name), arguments.queues or registry.queues(), arguments.concurrency)
 
 
-def scheduler(arguments: Namespace) -> None:
+def scheduler(arguments: Namespace) -> int:
     from orchestrator.worker.scheduler import run_scheduler
 
     _prepare(arguments)
-    run_scheduler(_at_this_host(f"scheduler-{os.getpid()}"))
+    return run_scheduler(_at_this_host(f"scheduler-{os.getpid()}"))
 
 
 def web(arguments: Namespace) -> None:

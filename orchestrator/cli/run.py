@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
-import django
 from rich.progress import (
     BarColumn,
     Progress,
@@ -17,13 +16,14 @@ from rich.progress import (
 )
 
 import orchestrator
+from orchestrator.cli.loading import set_django_up
 from orchestrator.cli.local import bring_up, uses_local_stack
 from orchestrator.cli.terminal import Refusal, console, printable
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Call
 from orchestrator.errors import Failed
 from orchestrator.local.home import running_dev_environment
-from orchestrator.local.stack import stack_for_this_program
+from orchestrator.local.stack import Stack, stack_for_this_program
 
 REFRESH_EVERY = 0.2
 
@@ -33,9 +33,11 @@ def run(arguments: Namespace) -> None:
         with stack_for_this_program() as stack:
             call = _checked_call(arguments)
             bring_up(stack, "warning")
-            _run(call, stack.check)
+            _run(call, stack)
     else:
-        _run(_checked_call(arguments), lambda: None)
+        if uses_local_stack():
+            print("Using the running `orchestrator dev`. Restart that after you change a task.", file=sys.stderr)
+        _run(_checked_call(arguments), None)
 
 
 def parse_json(option: str, text: str) -> Any:
@@ -49,7 +51,7 @@ def _checked_call(arguments: Namespace) -> Call:
     values = parse_json("--input", arguments.input.strip() or "{}")
     if not isinstance(values, dict):
         raise Refusal("""--input must be a JSON object that names the arguments, such as '{"a": 1}'.""")
-    django.setup()
+    set_django_up()
     definition = registry.named(arguments.name.strip())
     try:
         return definition.call(definition.options, (), values)
@@ -57,19 +59,26 @@ def _checked_call(arguments: Namespace) -> Call:
         raise Refusal(str(error)) from None
 
 
-def _run(call: Call, check_stack: Callable[[], None]) -> None:
-    from orchestrator.execution.enqueue import enqueue
+def _run(call: Call, own_stack: Stack | None) -> None:
+    from orchestrator.api.lookup import start
 
-    handle = orchestrator.get(enqueue([call])[0])
+    handle = start(call)
     print(f"{printable(call.definition.name)} {handle.id}", file=sys.stderr)
     try:
-        follow(handle, check_stack)
+        follow(handle, own_stack.check if own_stack else lambda: None)
     except Failed as error:
-        raise Refusal(f"{call.definition.name} failed: {error}") from None
+        more = "" if own_stack else f"\nFor the traceback: orchestrator show {handle.id}"
+        raise Refusal(f"{call.definition.name} failed: {error}{more}") from None
+    except KeyboardInterrupt:
+        if not own_stack:
+            print(f"It goes on. To stop it: orchestrator cancel {handle.id}", file=sys.stderr)
+        raise
     print(json.dumps(json.loads(handle._read("result").result)))
 
 
-def follow(handle: "orchestrator.TaskHandle[Any]", check_stack: Callable[[], None]) -> None:
+def follow(
+    handle: "orchestrator.TaskHandle[Any] | orchestrator.ProcessHandle[Any]", check_stack: Callable[[], None]
+) -> None:
     """Show progress on standard error until the work has ended."""
     screen = console(stderr=True)
     columns = SpinnerColumn(), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
@@ -86,10 +95,14 @@ def follow(handle: "orchestrator.TaskHandle[Any]", check_stack: Callable[[], Non
                 handle.result(REFRESH_EVERY)
             except TimeoutError:
                 check_stack()
+                if handle.state == "stalled":
+                    raise Refusal(f"{handle.name} has stalled: {handle.error}") from None
             else:
                 return
             progress, waiting_for = handle.progress, handle.waiting_for
             line = f"waiting for {waiting_for}" if waiting_for else handle.state
+            if waiting_for == "worker":
+                line += f" (queue {handle._read('queue').queue})"
             if progress:
                 bar.update(row, completed=progress.done, total=progress.total)
                 line += f" {progress.done:g}/{progress.total or '?'} {printable(progress.message)}".rstrip()

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator.definitions import limits
-from orchestrator.definitions.options import Options, TaskOptions, check_key, check_labels, check_resources
+from orchestrator.definitions.options import (
+    CommonOptions,
+    Options,
+    TaskOptions,
+    check_key,
+    check_labels,
+    check_resources,
+)
 from orchestrator.definitions.signature import Signature
 from orchestrator.definitions.templates import Computed, fill
 
@@ -38,13 +45,26 @@ class Definition:
         self.options = Options().plus(options, self.OPTIONS, self.signature.parameters)
 
     def call(self, options: Options, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
-        bound, arguments = self.signature.encode_call(args, kwargs)
+        bound, arguments, passed = self.signature.encode_call(args, kwargs)
         key = check_key(fill(options.key, bound))
-        return Call(self, options, arguments, resources_of(options, bound), _labels(options, bound), key)
+        resources = combine_resources(
+            *([fill(each, bound) for each in group] for group in (options.exclusive, options.shared))
+        )
+        return Call(self, options, arguments, passed, resources, _labels(options, bound), key)
 
 
 class TaskDefinition(Definition):
     OPTIONS = TaskOptions.__optional_keys__
+
+
+class ProcessDefinition(Definition):
+    OPTIONS = CommonOptions.__optional_keys__
+    HIDDEN_PARAMETERS = 1
+
+    def __init__(self, function: Callable[..., Any], *rest: Any) -> None:
+        super().__init__(function, *rest)
+        if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+            raise TypeError(f"The process {self.name} must be an `async def` whose first parameter is `p: Process`.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +72,18 @@ class Call:
     definition: Definition
     options: Options
     arguments: str
+    passed: dict[str, Any]
     resources: dict[str, bool]
     """Each name, and whether it is wanted exclusively."""
     labels: dict[str, str]
     key: str | None
 
 
-def resources_of(options: Options, bound: BoundArguments) -> dict[str, bool]:
+def combine_resources(exclusive: Iterable[Any], shared: Iterable[Any]) -> dict[str, bool]:
     resources = {}
-    for option, sources in (("shared", options.shared), ("exclusive", options.exclusive)):
-        for source in sources:
-            resources.update(dict.fromkeys(check_resources(option, fill(source, bound)), option == "exclusive"))
+    for option, groups in (("shared", shared), ("exclusive", exclusive)):
+        for names in groups:
+            resources.update(dict.fromkeys(check_resources(option, names), option == "exclusive"))
     if len(resources) > limits.RESOURCES:
         raise ValueError(
             f"{len(resources):,} resources are over the limit of {limits.RESOURCES:,}. Name one that covers them all."

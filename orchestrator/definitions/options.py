@@ -38,6 +38,14 @@ class TaskOptions(CommonOptions, total=False):
     priority: int
 
 
+class ProcessCallOptions(CommonOptions, total=False):
+    step: str
+
+
+class TaskCallOptions(TaskOptions, total=False):
+    step: str
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     """Checked options. The first four hold text, templates and callables until a call fills them."""
@@ -58,6 +66,7 @@ class Options:
     atomic: bool = False
     queue: str = "default"
     priority: int = 0
+    step: str | None = None
 
     def plus(
         self, given: Mapping[str, Any], allowed: Collection[str], parameters: Collection[str] | None = None
@@ -160,6 +169,7 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "queue": check_queue,
     "retries": _whole(0, MOST_RETRIES),
     "run_after": lambda what, value: seconds_or_moment(what, 0 if value is None else value),
+    "step": check_stored_name,
     "timeout": _timeout,
     "total_timeout": _timeout,
 }

@@ -45,3 +45,7 @@ def discover() -> None:
 
 def everything() -> set[Definition]:
     return set(_definitions.values())
+
+
+def queues() -> list[str]:
+    return sorted({"default", *(definition.options.queue for definition in _definitions.values())})

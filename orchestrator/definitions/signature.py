@@ -9,6 +9,8 @@ from typing import Any, get_type_hints
 
 from orchestrator.definitions import payloads
 from orchestrator.definitions.codec import Codec
+from orchestrator.definitions.limits import shown
+from orchestrator.definitions.options import Options
 
 RESULT = "return"
 
@@ -22,18 +24,21 @@ class Signature:
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self.parameters = self._signature.parameters
 
-    def encode_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[BoundArguments, str]:
-        """The arguments as the body will see them, and the text of those that were passed."""
+    def encode_call(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[BoundArguments, str, dict[str, Any]]:
+        """The arguments as the body will see them, and those that were passed: as text, and by name."""
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self._name}({', '.join(self.parameters)}): {error}") from None
+            raise TypeError(f"{self._name}({', '.join(self.parameters)}): {self._explain(error, kwargs)}") from None
         codecs, forms = self._codecs, {}
         for name, value in bound.arguments.items():
             variadic = self.parameters[name].kind is Parameter.VAR_POSITIONAL
             bound.arguments[name], forms[name] = codecs[name].encode(list(value) if variadic else value)
+        passed = dict(bound.arguments)
         bound.apply_defaults()
-        return bound, payloads.join(f"The input of {self._name} ({', '.join(forms)})", forms)
+        return bound, payloads.join(f"The input of {self._name} ({', '.join(forms)})", forms), passed
 
     def decode_call(self, text: str) -> BoundArguments:
         forms = json.loads(text)
@@ -53,6 +58,13 @@ class Signature:
 
     def decode_result(self, text: str) -> Any:
         return self._codecs[RESULT].decode(json.loads(text))
+
+    def _explain(self, error: TypeError, kwargs: Mapping[str, Any]) -> str:
+        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in self.parameters.values())
+        for name in () if takes_any else kwargs.keys() - self.parameters.keys():
+            hint = f" For the option, write .using({name}=...)." if name in Options.__slots__ else ""
+            return f"unexpected keyword argument {shown(name)}.{hint}"
+        return str(error)
 
     @cached_property
     def _codecs(self) -> dict[str, Codec]:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from uuid import UUID
 
 from django.db import Error, connections, reset_queries, transaction
 from psycopg.pq import TransactionStatus
@@ -27,7 +28,7 @@ RETRY_FINISH_EVERY = 0.2
 _reported_unknown: set[str] = set()
 
 
-def run(pick: Pick, seat: Seat, next_queue: Callable[[], str]) -> Pick | None:
+def run(pick: Pick, seat: Seat, next_queue: Callable[[], str], decide: Callable[[UUID], None]) -> Pick | None:
     """Returns the next pick from `next_queue()`, which is empty once the turn is over."""
     definition = registry.known(pick.label)
     if definition is None:
@@ -42,7 +43,7 @@ def run(pick: Pick, seat: Seat, next_queue: Callable[[], str]) -> Pick | None:
             set_aside(pick.number)
             return None
         if moved:
-            return transitions.publish(moved, next_queue())
+            return transitions.publish(moved, next_queue(), decide)
     return line.pick(queue) if (queue := next_queue()) else None
 
 
@@ -57,7 +58,7 @@ def _attempt(definition: Definition, ticket: int, seat: Seat) -> Moved | None:
         outcome: Moved | Ending = endings.stopped(Stop.LAPSE, task)
     else:
         signals.attempt_started.send_robust(Task, task=task)
-        outcome = (_run_atomically if task.atomic else body.run)(definition, task, fence, seat)
+        outcome = run_body(definition, task, fence, seat)
     left_open = _tidy_connections()
     if isinstance(outcome, Moved):
         return outcome
@@ -69,6 +70,10 @@ def _attempt(definition: Definition, ticket: int, seat: Seat) -> Moved | None:
     return moved
 
 
+def run_body(definition: Definition, task: Task, fence: int, seat: Seat) -> Moved | Ending:
+    return (_run_atomically if task.atomic else body.run)(definition, task, fence, seat)
+
+
 def _run_atomically(definition: Definition, task: Task, fence: int, seat: Seat) -> Moved | Ending:
     """The move, if it committed together with the body's writes. Otherwise nothing was written."""
     ending = None
@@ -76,6 +81,7 @@ def _run_atomically(definition: Definition, task: Task, fence: int, seat: Seat) 
         with database.atomic():
             recovery.sign_transaction(fence)
             session = database.connection().connection
+            database.after_commit(seat.watch_again)  # the body's own hooks come next
             ending = body.run(definition, task, fence, seat)
             succeeded = ending.outcome in (Outcome.COMPLETED, Outcome.POLL)
             moved = transitions.end_attempt(task, fence, ending) if succeeded else None
@@ -87,11 +93,11 @@ def _run_atomically(definition: Definition, task: Task, fence: int, seat: Seat) 
         moved = None
         logger.warning("The transaction of %s, or a hook after its commit, raised.", task, exc_info=True)
         if ending is None:
-            seat.leave_body()
             ending = endings.lost("its transaction could not begin")
             session = None
         elif ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
             ending = endings.raised(exception)
+    seat.leave_body()
     if moved:
         return moved
     task.version = -1  # it may show a move that was rolled back, so the next write must reload it

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -38,7 +37,6 @@ class LiveAttempt(Attempt):
 
 def run(definition: Definition, task: Task, fence: int, seat: Seat) -> Ending:
     """When this returns, the body and its subprocesses have stopped."""
-    threads_before = set(threading.enumerate())
     Attempt.on_worker = LiveAttempt(task, fence, seat)
     try:
         ending = _call(definition, task, seat)
@@ -47,7 +45,7 @@ def run(definition: Definition, task: Task, fence: int, seat: Seat) -> Ending:
     if os.getpid() != seat.slot.pid:
         os._exit(0 if ending.outcome == Outcome.COMPLETED else 1)  # a fork of the body, which must not finish it
     if seat.interrupted:
-        seat.outlast(set(threading.enumerate()) - threads_before)
+        seat.die_if_threads_remain()
         trace = ending.traceback
         ending = endings.stopped(seat.stop, task)
         ending.traceback = trace

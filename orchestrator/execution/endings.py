@@ -41,7 +41,7 @@ def raised(exception: BaseException, *, permanent: bool = False) -> Ending:
     return Ending(
         Outcome.ERROR,
         error=describe(exception),
-        error_type=storable(type(exception).__name__),
+        error_type=type_of(exception),
         traceback=traceback_of(exception),
         permanent=permanent,
         exception=exception,
@@ -78,6 +78,10 @@ def describe(exception: BaseException) -> str:
     except Exception:
         message = "(its message cannot be shown)"
     return storable(f"{type(exception).__name__}: {message}" if message else type(exception).__name__, LONGEST_ERROR)
+
+
+def type_of(exception: BaseException) -> str:
+    return storable(type(exception).__name__)
 
 
 def traceback_of(exception: BaseException) -> str:

@@ -1,56 +1,45 @@
 """Stores tasks in the caller's transaction, and tells the gate once it has committed."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 import locking
 from orchestrator import database
-from orchestrator.claims import line
+from orchestrator.claims import line, repair
 from orchestrator.definitions.definition import Call
 from orchestrator.execution import wakeups
-from orchestrator.execution.keys import common_columns, insert_unless_repeated
+from orchestrator.execution.storing import Placement, common_columns, insert_unless_repeated
 from orchestrator.models import Task
-from orchestrator.models.work import new_id
+from orchestrator.models.line import resource_key
+from orchestrator.redis_link import link
 
-BATCH_TASKS = 1000
-BATCH_CHARACTERS = 4_000_000
 COPIED_OPTIONS = (
-    "queue",
-    "priority",
-    "retries",
-    "backoff",
-    "keep_place",
-    "crash_retries",
-    "timeout",
-    "heartbeat_timeout",
-    "atomic",
-)
+    "queue", "priority", "retries", "backoff", "keep_place", "crash_retries", "timeout", "heartbeat_timeout", "atomic",
+)  # fmt: skip
 
 
-def enqueue(calls: Sequence[Call]) -> list[UUID]:
+@database.beside_the_loop
+def enqueue(calls: Mapping[UUID, Call], placements: Mapping[UUID, Placement] | None = None) -> list[UUID]:
     """All of the calls, or none."""
-    with database.explained(), database.atomic() if len(calls) > 1 else nullcontext():
-        return [id for batch in batches(calls) for id in insert_unless_repeated(Task, batch, _insert)]
+    return insert_unless_repeated(Task, calls, partial(_insert, placements or {}))
 
 
-def batches(calls: Sequence[Call]) -> Iterator[dict[UUID, Call]]:
-    batch: dict[UUID, Call] = {}
-    size = 0
-    for call in calls:
-        batch[new_id()] = call
-        size += len(call.arguments) + sum(map(len, call.resources))
-        if len(batch) == BATCH_TASKS or size > BATCH_CHARACTERS:
-            yield batch
-            batch, size = {}, 0
-    if batch:
-        yield batch
+def rejoin(tasks: Sequence[Task]) -> None:
+    """Put scheduled tasks in the line, in this order. The caller has locked them."""
+    rows = [
+        {"id": str(each.id), "claims": line.claims_for(each.resource_modes, json.loads(each.inherited))}
+        for each in tasks
+    ]
+    if rows:
+        tickets = database.call("rejoin", json.dumps(rows))
+        database.after_commit(lambda: link().tolerate(lambda: repair.reconcile(tickets)))
 
 
-def _insert(calls: Mapping[UUID, Call]) -> list[UUID]:
-    rows = {str(id): _row(id, call) for id, call in calls.items()}
+def _insert(placements: Mapping[UUID, Placement], calls: Mapping[UUID, Call]) -> list[UUID]:
+    rows = {str(id): _row(id, call, placements.get(id)) for id, call in calls.items()}
     inserted = json.loads(database.call("enqueue", json.dumps(list(rows.values()))))
     tickets = [_ticket(number, rows[id]) for id, number, _ in inserted if number]
     delays = [delay for _, number, delay in inserted if not number]
@@ -61,14 +50,15 @@ def _insert(calls: Mapping[UUID, Call]) -> list[UUID]:
     return [UUID(id) for id, _, _ in inserted]
 
 
-def _row(id: UUID, call: Call) -> dict[str, Any]:
+def _row(id: UUID, call: Call, placement: Placement | None) -> dict[str, Any]:
     return {
-        **common_columns(id, call),
+        **common_columns(id, call, placement),
         **{option: getattr(call.options, option) for option in COPIED_OPTIONS},
         "resources": json.dumps(call.resources),
-        "claims": line.claims_for(call.resources),
+        "resource_keys": [resource_key(name) for name in call.resources] or None,
+        "claims": line.claims_for(call.resources, placement.inherited if placement else None),
     }
 
 
 def _ticket(number: int, row: Mapping[str, Any]) -> locking.Ticket:
-    return locking.Ticket(number, number, row["claims"], row["queue"], row["priority"], row["name"])
+    return locking.Ticket(number, row["place"] or number, row["claims"], row["queue"], row["priority"], row["name"])

@@ -27,14 +27,14 @@ def sign_transaction(fence: int) -> None:
 
 
 def end_lost_attempt(task_id: UUID, fence: int, ending_for: Callable[[Task], Ending]) -> bool:
-    """False if the task is locked just now, or the attempt has ended. Never waits for a lock."""
+    """False if the task is locked just now, or the attempt has ended."""
     # A frozen worker's transaction would keep its row locks, and block the next attempt for good.
     with (
         suppress(ProgrammingError),
         database.connection().cursor() as cursor,
     ):  # another role's is not ours to end
         cursor.execute(ABORT_SIGNED, [fence])
-    with database.atomic():
+    with database.own_transaction():
         task = Task.objects.select_for_update(skip_locked=True, no_key=True).filter(id=task_id).first()
         moved = task and transitions.end_attempt(task, fence, ending_for(task))
     if moved:

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import random
+import time
+from collections import deque
 from typing import NamedTuple
 from uuid import UUID
 
@@ -15,8 +17,9 @@ from orchestrator.redis_link import link
 
 logger = logging.getLogger(__name__)
 
-# With very many set aside, each stays away longer, so that workers still reach the tasks behind them.
+# The more that a child has set aside, the longer each stays away, so that it still reaches the tasks behind them.
 CROWDING = 0.002
+_coming_back: deque[float] = deque()
 
 
 class Started(NamedTuple):
@@ -51,7 +54,12 @@ def start(number: int, lease: int) -> Started | None:
 
 def set_aside(number: int) -> None:
     """Leave a pick to whoever can start it. The jitter keeps it from coming to the same worker each time."""
-    line.put_back(number, holding=False, delay=random.uniform(0.7, 1.3), crowding=CROWDING)
+    now = time.monotonic()
+    while _coming_back and _coming_back[0] < now:
+        _coming_back.popleft()
+    delay = random.uniform(0.7, 1.3) + CROWDING * len(_coming_back)
+    _coming_back.append(now + delay)
+    line.put_back(number, holding=False, delay=delay)
 
 
 def _task_from(columns: dict[str, object]) -> Task:

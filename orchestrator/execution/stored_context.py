@@ -3,7 +3,7 @@ from uuid import UUID
 
 from django.db.models import Exists
 
-from orchestrator import models
+from orchestrator import database, models
 from orchestrator.errors import InvalidState
 from orchestrator.execution.context import Context, Edit
 
@@ -15,6 +15,7 @@ class StoredContext(Context):
         self._owner_id = owner_id
         self._fence = fence
 
+    @database.beside_the_loop
     def apply(self, edit: Edit) -> dict[str, Any]:
         row = models.Context.of(self._owner_id)
         if self._fence is None:
@@ -31,5 +32,6 @@ class StoredContext(Context):
 
         return row.apply(edit_while_open, Exists(open_attempt))
 
+    @database.beside_the_loop
     def _read(self) -> dict[str, Any]:
         return models.Context.read(self._owner_id)

@@ -2,7 +2,9 @@
 
 import json
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
+from uuid import UUID
 
 from locking import Pick
 from orchestrator import database, signals
@@ -21,6 +23,8 @@ class Moved(NamedTuple):
     """The ticket that the task had before the move."""
     move: Move
     ending: Ending | None
+    told: list[UUID]
+    """The processes that now have its outcome in their inbox."""
 
 
 def end_attempt(task: Task, fence: int, ending: Ending) -> Moved | None:
@@ -45,9 +49,15 @@ def end_task(task: Task, final: Move) -> bool:
     return task.insist(write)
 
 
-def publish(moved: Moved, then_pick: str = "") -> Pick | None:
+def postpone(task: Task, delay: float) -> None:
+    """Take a task that holds nothing out of the line, until then. The caller has locked it."""
+    moved = _write(task, Move(State.SCHEDULED, delay=delay, resting_for=task.resting_for), None)
+    database.after_commit(lambda: publish(moved))
+
+
+def publish(moved: Moved, then_pick: str = "", decide: Callable[[UUID], None] | None = None) -> Pick | None:
     """After the commit: pass the resources on, wake whoever waits, and take the next pick if asked to."""
-    task, ticket, move, ending = moved
+    task, ticket, move, ending, told = moved
     if move.state == State.WAITING and ticket:
         line.put_back(ticket, holding=True, delay=move.delay)
         pick = line.pick(then_pick) if then_pick else None
@@ -58,6 +68,11 @@ def publish(moved: Moved, then_pick: str = "") -> Pick | None:
     if ending:
         _log(task, move, ending)
         signals.attempt_ended.send_robust(Task, task=task, outcome=ending.outcome, exception=ending.exception)
+    if told and decide and not pick:  # with nothing else to do, save the process a hop
+        for id in told:
+            decide(id)
+        return line.pick(then_pick) if then_pick else None
+    wakeups.wake_processes(dict.fromkeys(told, 0))
     return pick
 
 
@@ -80,12 +95,13 @@ def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
             progress=ending.progress,
         )
     ticket = task.ticket
-    if not database.call("move", task.id, task.version, ticket, task.fence, move.result, json.dumps(details)):
+    told = database.call("move", task.id, task.version, ticket, task.fence, move.result, json.dumps(details))
+    if told is None:
         raise task.stale()
     kept = ticket if move.state == State.WAITING else None
     task.follow(**columns, result=move.result, ticket=kept, fence=None, wish=None)
     task.forget("due_at", "finished_at", "key_digest")
-    return Moved(task, ticket, move, ending)
+    return Moved(task, ticket, move, ending, told)
 
 
 def _log(task: Task, move: Move, ending: Ending) -> None:
@@ -100,5 +116,5 @@ def _log(task: Task, move: Move, ending: Ending) -> None:
         (ending.error or ending.outcome).rstrip("."),
         move.state,
         exc_info=ending.exception,
-        extra={"task_id": str(task.id)},
+        extra={"task_id": str(task.id), "process_id": task.parent_id and str(task.parent_id)},
     )

@@ -61,7 +61,8 @@ class PostgreSQL:
         run = subprocess.run(command, capture_output=True, text=True, cwd="/", **server_account())
         password.unlink()
         if run.returncode:
-            raise LocalStackError(f"initdb failed: {run.stderr.strip()}")
+            remedy = "Run as a user who is in /etc/passwd, or set DATABASE_URL and REDIS_URL to servers of your own."
+            raise LocalStackError(f"{run.stderr.strip()}\n{remedy}")
         draft.rename(data)
 
     def _has_database(self) -> bool:

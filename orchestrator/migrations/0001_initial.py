@@ -1,9 +1,9 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
+import orchestrator.definitions.ids
 import orchestrator.models.base
 import orchestrator.models.line
-import orchestrator.models.work
 
 
 class Migration(migrations.Migration):
@@ -13,11 +13,54 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.IntegerField()),
+                ("worker_name", models.TextField()),
+                ("pid", models.IntegerField()),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                (
+                    "outcome",
+                    models.TextField(
+                        choices=[
+                            ("completed", "Completed"),
+                            ("error", "Error"),
+                            ("poll", "Poll"),
+                            ("timeout", "Timeout"),
+                            ("stopped", "Stopped"),
+                            ("lost", "Lost"),
+                            ("handed back", "Handed Back"),
+                        ],
+                        null=True,
+                    ),
+                ),
+                ("error", models.TextField(null=True)),
+                ("traceback", models.TextField(null=True)),
+                ("progress", models.JSONField(help_text="Done, total and message, at its end.", null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Context",
             fields=[
                 ("version", models.BigIntegerField(default=0, editable=False)),
                 ("id", models.UUIDField(help_text="The id of its task or process.", primary_key=True, serialize=False)),
                 ("data", models.TextField(default="{}")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Departure",
+            fields=[
+                ("number", models.BigIntegerField(primary_key=True, serialize=False)),
             ],
             options={
                 "abstract": False,
@@ -32,6 +75,7 @@ class Migration(migrations.Migration):
                 ("action", models.TextField()),
                 ("actor", models.TextField()),
                 ("reason", models.TextField(blank=True)),
+                ("details", models.TextField(blank=True)),
                 ("at", models.DateTimeField(db_default=orchestrator.models.base.Clock())),
             ],
             options={
@@ -49,7 +93,9 @@ class Migration(migrations.Migration):
                     "rebuilt_up_to",
                     models.BigIntegerField(help_text="The last ticket entered, during a rebuild.", null=True),
                 ),
-                ("swept_at", models.DateTimeField(null=True)),
+                ("rebuilds", models.BigIntegerField(default=0)),
+                ("synced_at", models.DateTimeField(null=True)),
+                ("leases_checked_at", models.DateTimeField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -73,13 +119,34 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Heartbeat",
+            fields=[
+                (
+                    "attempt",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        serialize=False,
+                        to="orchestrator.attempt",
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("progress", models.JSONField(null=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Process",
             fields=[
                 ("version", models.BigIntegerField(default=0, editable=False)),
                 (
                     "id",
                     models.UUIDField(
-                        default=orchestrator.models.work.new_id, editable=False, primary_key=True, serialize=False
+                        default=orchestrator.definitions.ids.new_id, editable=False, primary_key=True, serialize=False
                     ),
                 ),
                 ("name", models.TextField()),
@@ -101,6 +168,18 @@ class Migration(migrations.Migration):
                 ),
                 ("arguments", models.TextField(default="{}")),
                 ("labels", models.JSONField(default=dict)),
+                (
+                    "place",
+                    models.BigIntegerField(
+                        help_text="Inside a hold, the place at which it stands in every line.", null=True
+                    ),
+                ),
+                (
+                    "inherited",
+                    models.TextField(
+                        default="{}", help_text="JSON: for each resource held around it, that hold and its mode."
+                    ),
+                ),
                 ("key", models.TextField(null=True)),
                 ("key_scope", models.TextField(default="stored")),
                 ("key_digest", models.UUIDField(help_text="Set for as long as the key is taken.", null=True)),
@@ -126,7 +205,43 @@ class Migration(migrations.Migration):
                         null=True,
                     ),
                 ),
-                ("generation", models.IntegerField(default=0, help_text="Rises when the history is rewritten.")),
+                (
+                    "wish",
+                    models.TextField(
+                        choices=[
+                            ("cancel", "Cancel"),
+                            ("timeout", "Timeout"),
+                            ("terminate", "Terminate"),
+                            ("reset", "Reset"),
+                        ],
+                        help_text="Why it is stopping.",
+                        null=True,
+                    ),
+                ),
+                ("traceback", models.TextField(null=True)),
+                (
+                    "generation",
+                    models.IntegerField(db_default=0, help_text="Rises when cached replays must be thrown away."),
+                ),
+                ("position", models.IntegerField(db_default=0, help_text="How many messages have been delivered.")),
+                ("step_count", models.IntegerField(db_default=0)),
+                (
+                    "messages_forgotten",
+                    models.BigIntegerField(db_default=0, help_text="Signals and updates before a restart."),
+                ),
+                (
+                    "failed_at",
+                    models.IntegerField(help_text="The position from which a retry takes the history back.", null=True),
+                ),
+                ("accepting", models.BooleanField(db_default=False)),
+                ("refreshing", models.BooleanField(db_default=False)),
+                ("reset_to", models.IntegerField(null=True)),
+                (
+                    "reopened",
+                    models.JSONField(
+                        db_default=[], help_text="Positions at which a forgotten step may be begun again."
+                    ),
+                ),
                 (
                     "parent",
                     models.ForeignKey(
@@ -146,13 +261,125 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("number", models.IntegerField()),
+                ("kind", models.TextField()),
+                ("identity", models.TextField()),
+                ("name", models.TextField()),
+                ("position", models.IntegerField(help_text="Of the message whose delivery began it.")),
+                (
+                    "trouble",
+                    models.IntegerField(
+                        help_text="The position of the last failure that its branch had seen.", null=True
+                    ),
+                ),
+                ("state", models.TextField(help_text="Open until its outcome has been delivered.")),
+                ("stopping", models.BooleanField(db_default=False)),
+                (
+                    "excused",
+                    models.BooleanField(
+                        db_default=False, help_text="It is no reason for a stall if it goes unreached."
+                    ),
+                ),
+                ("value", models.TextField(null=True)),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("task", models.TextField(help_text="The name of its task or process.", null=True)),
+                (
+                    "target_id",
+                    models.UUIDField(help_text="Its own id, unless its key made it share other work.", null=True),
+                ),
+                ("due_at", models.DateTimeField(null=True)),
+                (
+                    "moved",
+                    models.BooleanField(
+                        db_default=False, help_text="An operator set the deadline, so a refresh keeps it."
+                    ),
+                ),
+                ("holds", models.JSONField(help_text="The holds that cannot end before it does, outermost first.")),
+                ("in_hold", models.BooleanField(help_text="It waits in a line while something is held for it.")),
+                ("ticket", models.BigIntegerField(help_text="A hold's, until it is released.", null=True)),
+                ("resource_keys", models.JSONField(help_text="A hold's, for search.", null=True)),
+                ("place", models.BigIntegerField(null=True)),
+                ("released_at", models.DateTimeField(null=True)),
+                (
+                    "process",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="step_set",
+                        to="orchestrator.process",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Message",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.TextField(help_text="start, outcome, signal, update, cancel or regained")),
+                ("state", models.TextField(db_default="new", help_text="new, delivered or dropped")),
+                (
+                    "seen",
+                    models.BooleanField(db_default=False, help_text="A decider knows of it, so no sweeper needs to."),
+                ),
+                ("position", models.IntegerField(null=True)),
+                ("sent_at", models.DateTimeField(db_default=orchestrator.models.base.Clock())),
+                ("delivered_at", models.DateTimeField(null=True)),
+                (
+                    "name",
+                    models.TextField(help_text="Of a signal or update. For an outcome, the id of the work that ended."),
+                ),
+                ("payload", models.TextField(null=True)),
+                ("outcome", models.TextField(null=True)),
+                ("error", models.TextField(null=True)),
+                ("error_type", models.TextField(null=True)),
+                ("error_reason", models.TextField(null=True)),
+                ("key", models.UUIDField(null=True)),
+                ("ordinal", models.BigIntegerField(help_text="Counts a process's signals and updates.", null=True)),
+                ("reply", models.TextField(null=True)),
+                (
+                    "process",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="message_set",
+                        to="orchestrator.process",
+                    ),
+                ),
+                (
+                    "step",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="orchestrator.step",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Task",
             fields=[
                 ("version", models.BigIntegerField(default=0, editable=False)),
                 (
                     "id",
                     models.UUIDField(
-                        default=orchestrator.models.work.new_id, editable=False, primary_key=True, serialize=False
+                        default=orchestrator.definitions.ids.new_id, editable=False, primary_key=True, serialize=False
                     ),
                 ),
                 ("name", models.TextField()),
@@ -174,6 +401,18 @@ class Migration(migrations.Migration):
                 ),
                 ("arguments", models.TextField(default="{}")),
                 ("labels", models.JSONField(default=dict)),
+                (
+                    "place",
+                    models.BigIntegerField(
+                        help_text="Inside a hold, the place at which it stands in every line.", null=True
+                    ),
+                ),
+                (
+                    "inherited",
+                    models.TextField(
+                        default="{}", help_text="JSON: for each resource held around it, that hold and its mode."
+                    ),
+                ),
                 ("key", models.TextField(null=True)),
                 ("key_scope", models.TextField(default="stored")),
                 ("key_digest", models.UUIDField(help_text="Set for as long as the key is taken.", null=True)),
@@ -205,6 +444,7 @@ class Migration(migrations.Migration):
                     "resources",
                     models.TextField(default="{}", help_text="JSON: each name, and whether it is exclusive."),
                 ),
+                ("resource_keys", models.JSONField(help_text="For search.", null=True)),
                 ("retries", models.IntegerField(default=0)),
                 ("backoff", models.FloatField(default=1)),
                 ("keep_place", models.BooleanField(default=True)),
@@ -252,6 +492,17 @@ class Migration(migrations.Migration):
                 "abstract": False,
                 "default_permissions": ("view",),
             },
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="task",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="attempt_set",
+                to="orchestrator.task",
+            ),
         ),
         migrations.CreateModel(
             name="Ticket",
@@ -334,59 +585,16 @@ class Migration(migrations.Migration):
                 "default_permissions": (),
             },
         ),
-        migrations.CreateModel(
-            name="Attempt",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("number", models.IntegerField()),
-                ("worker_name", models.TextField()),
-                ("pid", models.IntegerField()),
-                ("started_at", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(null=True)),
-                (
-                    "outcome",
-                    models.TextField(
-                        choices=[
-                            ("completed", "Completed"),
-                            ("error", "Error"),
-                            ("poll", "Poll"),
-                            ("timeout", "Timeout"),
-                            ("stopped", "Stopped"),
-                            ("lost", "Lost"),
-                            ("handed back", "Handed Back"),
-                        ],
-                        null=True,
-                    ),
-                ),
-                ("error", models.TextField(null=True)),
-                ("traceback", models.TextField(null=True)),
-                ("heartbeat_at", models.DateTimeField(null=True)),
-                ("progress", models.JSONField(help_text="Done, total and message.", null=True)),
-                (
-                    "task",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="attempt_set",
-                        to="orchestrator.task",
-                    ),
-                ),
-                (
-                    "worker",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        db_index=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="+",
-                        to="orchestrator.worker",
-                    ),
-                ),
-            ],
-            options={
-                "abstract": False,
-                "default_permissions": (),
-            },
+        migrations.AddField(
+            model_name="attempt",
+            name="worker",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="orchestrator.worker",
+            ),
         ),
         migrations.AddIndex(
             model_name="process",
@@ -395,7 +603,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="process",
             index=models.Index(
-                condition=models.Q(("state", "scheduled")), fields=["due_at", "id"], name="orch_process_due"
+                condition=models.Q(("parent__isnull", False)), fields=["parent"], name="orch_process_parent"
             ),
         ),
         migrations.AddIndex(
@@ -404,6 +612,14 @@ class Migration(migrations.Migration):
                 condition=models.Q(("deadline__isnull", False), ("finished_at__isnull", True)),
                 fields=["deadline"],
                 name="orch_process_deadline",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="process",
+            index=models.Index(
+                condition=models.Q(("due_at__isnull", False), ("state__in", ("scheduled", "running", "stopping"))),
+                fields=["due_at", "id"],
+                name="orch_process_due",
             ),
         ),
         migrations.AddConstraint(
@@ -428,6 +644,98 @@ class Migration(migrations.Migration):
                 name="orchestrator_process_finished_when_final",
             ),
         ),
+        migrations.AddConstraint(
+            model_name="process",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("state", "waiting"), _negated=True),
+                    models.Q(
+                        models.Q(("wish", None), models.Q(("state", "stopping"), _negated=True)),
+                        models.Q(("state__in", ("stopping", "stalled")), ("wish__isnull", False)),
+                        _connector="OR",
+                    ),
+                ),
+                name="orchestrator_process_state_is_whole",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("state", "open"), ("target_id__isnull", False)),
+                fields=["target_id"],
+                name="orch_step_target",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("state", "open")), fields=["process", "due_at"], name="orch_step_open"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("state", "open"), ("in_hold", True)), fields=["id"], name="orch_step_in_hold"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="step",
+            constraint=models.UniqueConstraint(fields=("process", "number"), name="orchestrator_step_number"),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("state", "new"), models.Q(("kind", "signal"), _negated=True)),
+                fields=["process", "id"],
+                name="orch_message_inbox",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("state", "new"), ("kind", "signal")),
+                fields=["process", "name", "id"],
+                name="orch_message_unread",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("seen", False)), fields=["process", "id"], name="orch_message_unseen"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="message",
+            index=models.Index(
+                condition=models.Q(("ordinal__isnull", False)),
+                fields=["process", "ordinal"],
+                name="orch_message_ordinal",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="message",
+            constraint=models.UniqueConstraint(fields=("process", "position"), name="orchestrator_message_position"),
+        ),
+        migrations.AddConstraint(
+            model_name="message",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("key__isnull", False)), fields=("process", "key"), name="orchestrator_message_key"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="message",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("state", "delivered"), ("position__isnull", False)),
+                    models.Q(
+                        models.Q(("state", "delivered"), _negated=True),
+                        models.Q(("position__isnull", False), _negated=True),
+                    ),
+                    _connector="OR",
+                ),
+                name="orchestrator_message_position_when_delivered",
+            ),
+        ),
         migrations.AddIndex(
             model_name="task",
             index=models.Index(fields=["state", "id"], name="orch_task_state"),
@@ -435,7 +743,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="task",
             index=models.Index(
-                condition=models.Q(("state", "scheduled")), fields=["due_at", "id"], name="orch_task_due"
+                condition=models.Q(("parent__isnull", False)), fields=["parent"], name="orch_task_parent"
             ),
         ),
         migrations.AddIndex(
@@ -444,6 +752,12 @@ class Migration(migrations.Migration):
                 condition=models.Q(("deadline__isnull", False), ("finished_at__isnull", True)),
                 fields=["deadline"],
                 name="orch_task_deadline",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("state", "scheduled")), fields=["due_at", "id"], name="orch_task_due"
             ),
         ),
         migrations.AddConstraint(

@@ -4,11 +4,13 @@ Foreign keys on the hot path have no database constraint. PostgreSQL caches the 
 and one made while a table was empty would scan it for every task once it has grown.
 """
 
-from orchestrator.models.attempt import Attempt, Outcome
+from orchestrator.models.attempt import Attempt, Heartbeat, Outcome
 from orchestrator.models.context import Context
-from orchestrator.models.line import Claim, Holding, Ticket
+from orchestrator.models.line import Claim, Departure, Holding, Ticket
+from orchestrator.models.message import Message
 from orchestrator.models.operation import Operation
-from orchestrator.models.process import Process
+from orchestrator.models.process import Process, Wish
+from orchestrator.models.step import Step
 from orchestrator.models.sync_state import SyncState
 from orchestrator.models.task import Task
 from orchestrator.models.work import FINAL, Reason, State, Work
@@ -19,15 +21,20 @@ __all__ = [
     "Attempt",
     "Claim",
     "Context",
+    "Departure",
+    "Heartbeat",
     "Holding",
+    "Message",
     "Operation",
     "Outcome",
     "Process",
     "Reason",
     "State",
+    "Step",
     "SyncState",
     "Task",
     "Ticket",
+    "Wish",
     "Work",
     "Worker",
 ]

@@ -28,8 +28,7 @@ class Attempt(Row):
     outcome = models.TextField(null=True, choices=Outcome)
     error = models.TextField(null=True)
     traceback = models.TextField(null=True)
-    heartbeat_at = models.DateTimeField(null=True)
-    progress = models.JSONField(null=True, help_text="Done, total and message.")
+    progress = models.JSONField(null=True, help_text="Done, total and message, at its end.")
 
     class Meta(Row.Meta):
         constraints = [
@@ -43,3 +42,11 @@ class Attempt(Row):
 
     def __str__(self) -> str:
         return f"Attempt {self.number}"
+
+
+class Heartbeat(Row):
+    """A running attempt's last sign of life. It is a row apart, so that its writer and the finish never meet."""
+
+    attempt = models.OneToOneField(Attempt, models.DO_NOTHING, primary_key=True, db_constraint=False)
+    at = models.DateTimeField()
+    progress = models.JSONField(null=True)

@@ -6,6 +6,7 @@ from django.db import models
 from orchestrator.conf import settings
 
 M = TypeVar("M", bound=models.Model)
+TEST_TIME = "nullif(current_setting('orchestrator.now', true), '')::timestamptz"
 
 
 class OwnDatabase(models.Manager[M]):
@@ -24,10 +25,16 @@ class Row(models.Model):
 
 
 class Clock(models.Func):
-    """The database's time at this instant. `Now()` is the statement's start, before any lock wait."""
+    """The database's time at this instant, as in `orchestrator_now()`."""
 
-    template = "clock_timestamp()"
+    template = f"coalesce({TEST_TIME}, clock_timestamp())"
     output_field = models.DateTimeField()
+
+
+class Now(Clock):
+    """The statement's start. It is before any lock wait, but unlike the clock it can bound an index scan."""
+
+    template = f"coalesce({TEST_TIME}, statement_timestamp())"
 
 
 def from_now(seconds: float) -> Any:
@@ -35,7 +42,7 @@ def from_now(seconds: float) -> Any:
 
 
 def seconds_until(field: str) -> models.Func:
-    template = "EXTRACT(epoch FROM %(expressions)s - clock_timestamp())::float8"
+    template = f"EXTRACT(epoch FROM %(expressions)s - {Clock.template})::float8"
     return models.Func(models.F(field), template=template, output_field=models.FloatField())
 
 

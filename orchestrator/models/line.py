@@ -8,9 +8,12 @@ from django.db.models import Q
 from orchestrator.models.base import Row, link_to
 
 
-def resource_key(name: str) -> int:
-    """The hash that stands for a name. Should two collide, their users merely take turns."""
-    digest = hashlib.blake2b(name.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+def resource_key(name: str, hold: str | None = None) -> int:
+    """The hash that stands for a name. Should two collide, their users merely take turns.
+
+    Inside a hold of it, a resource is a new one, so the steps there exclude only one another.
+    """
+    digest = hashlib.blake2b(name.encode("utf-8", "surrogatepass"), digest_size=8, key=(hold or "").encode()).digest()
     return min(int.from_bytes(digest, signed=True), 2**63 - 2)  # a range cannot include the largest bigint
 
 
@@ -82,3 +85,9 @@ class Holding(Row):
 
     class Meta(Row.Meta):
         constraints = [NoOverlap(name="orchestrator_holding_no_overlap")]
+
+
+class Departure(Row):
+    """A ticket that left while no worker had it. Nobody would pick it, so the sync sees that the gate lets it go."""
+
+    number = models.BigIntegerField(primary_key=True)

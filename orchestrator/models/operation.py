@@ -10,4 +10,5 @@ class Operation(Row):
     action = models.TextField()
     actor = models.TextField()
     reason = models.TextField(blank=True)
+    details = models.TextField(blank=True)
     at = models.DateTimeField(db_default=Clock())

@@ -1,10 +1,52 @@
 from django.db import models
+from django.db.models import Q
 
-from orchestrator.models.work import Work
+from orchestrator.models.work import State, Work
+
+DECIDABLE = (State.SCHEDULED, State.RUNNING, State.STOPPING)
+
+
+class Wish(models.TextChoices):
+    CANCEL = "cancel"
+    TIMEOUT = "timeout"
+    TERMINATE = "terminate"
+    RESET = "reset"
 
 
 class Process(Work):
-    generation = models.IntegerField(default=0, help_text="Rises when the history is rewritten.")
+    """Its `due_at` is when it must next be decided: its start, its earliest timer, or now after an operation."""
+
+    wish = models.TextField(null=True, choices=Wish, help_text="Why it is stopping.")
+    traceback = models.TextField(null=True)
+
+    generation = models.IntegerField(db_default=0, help_text="Rises when cached replays must be thrown away.")
+    position = models.IntegerField(db_default=0, help_text="How many messages have been delivered.")
+    step_count = models.IntegerField(db_default=0)
+    messages_forgotten = models.BigIntegerField(db_default=0, help_text="Signals and updates before a restart.")
+    failed_at = models.IntegerField(null=True, help_text="The position from which a retry takes the history back.")
+
+    # Requests to the next decision.
+    accepting = models.BooleanField(db_default=False)
+    refreshing = models.BooleanField(db_default=False)
+    reset_to = models.IntegerField(null=True)
+    reopened = models.JSONField(db_default=[], help_text="Positions at which a forgotten step may be begun again.")
 
     class Meta(Work.Meta):
         verbose_name_plural = "processes"
+        constraints = [
+            *Work.Meta.constraints,
+            models.CheckConstraint(
+                condition=~Q(state=State.WAITING)
+                & (
+                    Q(wish=None) & ~Q(state=State.STOPPING)
+                    | Q(wish__isnull=False, state__in=(State.STOPPING, State.STALLED))
+                ),
+                name="orchestrator_process_state_is_whole",
+            ),
+        ]
+        indexes = [
+            *Work.Meta.indexes,
+            models.Index(
+                fields=["due_at", "id"], condition=Q(due_at__isnull=False, state__in=DECIDABLE), name="orch_process_due"
+            ),
+        ]

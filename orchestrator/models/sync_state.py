@@ -9,7 +9,9 @@ class SyncState(Versioned):
     id = models.SmallIntegerField(primary_key=True)
     mark = models.BigIntegerField(default=0, help_text="Redis has lost data if its own mark is lower.")
     rebuilt_up_to = models.BigIntegerField(null=True, help_text="The last ticket entered, during a rebuild.")
-    swept_at = models.DateTimeField(null=True)
+    rebuilds = models.BigIntegerField(default=0)
+    synced_at = models.DateTimeField(null=True)
+    leases_checked_at = models.DateTimeField(null=True)
 
     @classmethod
     def load(cls) -> "SyncState":

@@ -13,6 +13,7 @@ class Task(Work):
     queue = models.TextField(default="default")
     priority = models.SmallIntegerField(default=0)
     resources = models.TextField(default="{}", help_text="JSON: each name, and whether it is exclusive.")
+    resource_keys = models.JSONField(null=True, help_text="For search.")
     retries = models.IntegerField(default=0)
     backoff = models.FloatField(default=1)
     keep_place = models.BooleanField(default=True)
@@ -40,6 +41,10 @@ class Task(Work):
                 & (~Q(state=State.SCHEDULED) | Q(due_at__isnull=False)),
                 name="orchestrator_task_state_is_whole",
             ),
+        ]
+        indexes = [
+            *Work.Meta.indexes,
+            models.Index(fields=["due_at", "id"], condition=Q(state=State.SCHEDULED), name="orch_task_due"),
         ]
 
     @property

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import os
-import time
 from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
 
+from orchestrator.definitions.ids import new_id
 from orchestrator.models.base import Clock, link_to
 from orchestrator.models.versioned import Versioned
 
@@ -36,14 +35,6 @@ class Reason(models.TextChoices):
     OPERATOR = "operator"
 
 
-def new_id() -> UUID:
-    """A version 7 UUID. Ids rise with time, so new rows share index pages."""
-    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
-    fraction = nanoseconds * 4096 // 1_000_000
-    random = int.from_bytes(os.urandom(8)) >> 2
-    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
-
-
 def key_digest(name: str, key: str) -> UUID:
     """A name and a key together can be longer than an index entry."""
     return UUID(bytes=hashlib.blake2b(json.dumps([name, key]).encode(), digest_size=16).digest())
@@ -60,6 +51,10 @@ class Work(Versioned):
     arguments = models.TextField(default="{}")
     labels = models.JSONField(default=dict)
     parent = link_to("Process", "child_%(class)s", null=True)
+    place = models.BigIntegerField(null=True, help_text="Inside a hold, the place at which it stands in every line.")
+    inherited = models.TextField(
+        default="{}", help_text="JSON: for each resource held around it, that hold and its mode."
+    )
 
     key = models.TextField(null=True)
     key_scope = models.TextField(default="stored")
@@ -93,7 +88,7 @@ class Work(Versioned):
         ]
         indexes = [
             models.Index(fields=["state", "id"], name="orch_%(class)s_state"),
-            models.Index(fields=["due_at", "id"], condition=Q(state=State.SCHEDULED), name="orch_%(class)s_due"),
+            models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="orch_%(class)s_parent"),
             models.Index(
                 fields=["deadline"],
                 condition=Q(deadline__isnull=False, finished_at__isnull=True),

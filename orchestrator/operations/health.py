@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from django.db.models.functions import Now
 from redis import RedisError
 
 from orchestrator import database
+from orchestrator.claims.doorbells import CONTROL
 from orchestrator.conf import settings
 from orchestrator.errors import Unavailable
 from orchestrator.models import SyncState, Worker
-from orchestrator.models.base import seconds_until
+from orchestrator.models.base import Now, seconds_until
 from orchestrator.redis_link import link
 
 
@@ -26,7 +26,8 @@ def check_health() -> list[Check]:
         with database.explained():
             workers = Worker.objects.filter(expires_at__gt=Now(), draining=False).values_list("queues", flat=True)
             served = [queue for queues in workers for queue in queues]
-            last_sweep = SyncState.objects.values_list(seconds_until("swept_at"), flat=True).first()
+            ages = SyncState.objects.values_list(seconds_until("synced_at"), seconds_until("leases_checked_at")).first()
+        last_sweep = min(ages) if ages and None not in ages else None
         checks += [Check("postgresql", True, "reachable"), _check_sweep(last_sweep)]
     except Unavailable as error:
         checks.append(Check("postgresql", False, str(error)))
@@ -36,7 +37,7 @@ def check_health() -> list[Check]:
     except RedisError as error:
         checks.append(Check("redis", False, f"Cannot reach Redis: {error} Check that it runs, and check REDIS_URL."))
     if served is not None and backlog is not None:
-        for queue in sorted({*served, *backlog}):
+        for queue in sorted({*served, *backlog} - {CONTROL}):
             ready, count = backlog[queue].ready if queue in backlog else 0, served.count(queue)
             remedy = "" if count else f". Start `orchestrator worker -Q {queue}`."
             checks.append(Check(f"queue {queue}", count > 0, f"ready: {ready}, workers: {count}{remedy}"))

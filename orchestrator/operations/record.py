@@ -5,28 +5,46 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
 from orchestrator import database
 from orchestrator.definitions.limits import storable
-from orchestrator.errors import NotFound
+from orchestrator.errors import InvalidState, NotFound
 from orchestrator.models import Operation, Work
 
 W = TypeVar("W", bound=Work)
-LONGEST_REASON = 2000
+LONGEST_TEXT = 2000
+
+
+class By(NamedTuple):
+    """Who does it, and why."""
+
+    reason: str = ""
+    actor: str | None = None
 
 
 @contextmanager
-def operation(model: type[W], id: UUID, action: str, reason: str, actor: str | None) -> Iterator[W]:
+def operation(model: type[W], id: UUID, action: str, by: By, details: str = "") -> Iterator[W]:
     """Joins the caller's transaction. If the block raises, nothing is changed or recorded."""
     with database.explained(), database.atomic():
-        work = model.objects.select_for_update(no_key=True).filter(id=id).first()
+        work = model.objects.select_for_update(no_key=True).defer("arguments").filter(id=id).first()
         if work is None:
             raise NotFound(f"No {model._meta.verbose_name} has the id {id}.")
         yield work
-        reason = storable(str(reason), LONGEST_REASON)
-        Operation.objects.create(target_id=id, action=action, actor=storable(actor or system_user()), reason=reason)
+        record(id, action, by, details)
+
+
+def record(id: UUID, action: str, by: By, details: str = "") -> None:
+    texts = {"actor": by.actor or system_user(), "reason": str(by.reason), "details": details}
+    Operation.objects.create(
+        target_id=id, action=action, **{name: storable(text, LONGEST_TEXT) for name, text in texts.items()}
+    )
+
+
+def require(work: Work, action: str, *states: str) -> None:
+    if work.state not in states:
+        raise InvalidState(f"Cannot {action} {work}: it is {work.state}.")
 
 
 @cache

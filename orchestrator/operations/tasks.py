@@ -1,16 +1,83 @@
 """Operations on one task."""
 
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
+from orchestrator import database
+from orchestrator.claims import line
+from orchestrator.definitions import payloads, registry
+from orchestrator.definitions.limits import storable
+from orchestrator.definitions.options import Options
 from orchestrator.errors import InvalidState
-from orchestrator.execution import transitions
+from orchestrator.execution import changes, transitions
+from orchestrator.execution.endings import LONGEST_ERROR
+from orchestrator.execution.enqueue import rejoin
 from orchestrator.execution.moves import Move
-from orchestrator.models import State, Task
-from orchestrator.operations.record import operation
+from orchestrator.execution.storing import key_to_retake
+from orchestrator.models import Reason, State, Task, Ticket
+from orchestrator.models.base import Clock, from_now
+from orchestrator.operations.record import By, operation, require
+
+OPEN = (State.SCHEDULED, State.WAITING, State.RUNNING)
+CHANGEABLE = ("timeout", "heartbeat_timeout", "total_timeout", "retries", "run_after")
 
 
-def cancel(id: UUID, *, reason: str = "", actor: str | None = None) -> None:
-    with operation(Task, id, "cancel", reason, actor) as task:
-        # A second cancel of a task that is stopping does nothing.
-        if not transitions.end_task(task, Move(State.CANCELED)) and task.wish != State.CANCELED:
-            raise InvalidState(f"Cannot cancel {task}: it is {task.state}.")
+def cancel(id: UUID, by: By) -> None:
+    with operation(Task, id, "cancel", by) as task:
+        if task.wish != State.CANCELED:  # a second cancel does nothing
+            require(task, "cancel", *OPEN)
+            transitions.end_task(task, Move(State.CANCELED))
+
+
+def complete(id: UUID, by: By, result: Any = None) -> None:
+    with operation(Task, id, "complete", by) as task:
+        require(task, "complete", *OPEN)
+        definition = registry.known(task.name)
+        text = definition.signature.encode_result(result) if definition else payloads.dump("The result", result)
+        transitions.end_task(task, Move(State.COMPLETED, text))
+
+
+def fail(id: UUID, by: By) -> None:
+    with operation(Task, id, "fail", by) as task:
+        require(task, "fail", *OPEN)
+        error = storable(str(by.reason), LONGEST_ERROR) or "Failed by an operator."
+        transitions.end_task(task, Move(State.FAILED, None, error, "Failed", Reason.OPERATOR))
+
+
+def retry(id: UUID, by: By) -> None:
+    """It joins the line at the back, with all its retries again."""
+    with operation(Task, id, "retry", by) as task:
+        require(task, "retry", State.FAILED, State.CANCELED)
+        if task.parent_id:
+            raise InvalidState(f"{task} was a step, and its process has its outcome. Retry or reset {task.parent_id}.")
+        cleared = dict.fromkeys(("finished_at", "error", "error_type", "error_reason", "started_at", "deadline"))
+        task.write(
+            state=State.SCHEDULED, due_at=Clock(), failures=0, crashes=0, key_digest=key_to_retake(task), **cleared
+        )
+        rejoin([task])
+
+
+def change(id: UUID, by: By, **options: Any) -> None:
+    if not options:
+        raise TypeError(f"Name something to change: {', '.join(CHANGEABLE)}.")
+    checked = Options().plus(options, CHANGEABLE)
+    values = {name: getattr(checked, name) for name in options}
+    with operation(Task, id, "change", by, ", ".join(f"{name}={value}" for name, value in values.items())) as task:
+        require(task, "change", *OPEN)
+        run_after = values.pop("run_after", None)
+        changes.change_options(task, values)
+        if run_after is not None:
+            _reschedule(task, run_after)
+
+
+def _reschedule(task: Task, run_after: float | datetime) -> None:
+    require(task, "change the start of", State.SCHEDULED, State.WAITING)
+    delay = (run_after - database.call("now")).total_seconds() if isinstance(run_after, datetime) else run_after
+    ticket = task.ticket
+    if ticket and Ticket.objects.filter(number=ticket, holding=True).update(ready_at=from_now(delay), synced=False):
+        database.after_commit(lambda: line.put_back(ticket, holding=True, delay=delay))
+    elif delay > 0:
+        transitions.postpone(task, delay)
+    elif not ticket:
+        rejoin([task])

@@ -1,18 +1,18 @@
-"""What cannot wait for a sweep: retries, polls and alarms that fall due. It asks only Redis while idle."""
+"""What cannot wait for a sweep: retries, polls, timers and re-queued decisions. It asks only Redis."""
 
 from collections.abc import Callable
 
-from orchestrator.claims.doorbells import ring
+from orchestrator.claims.doorbells import CONTROL, ring, ring_unless_rung
 from orchestrator.redis_link import link
 
 EVERY = 0.05
-BATCH = 500
 
 
-def sweep(wake: Callable[[list[str]], None]) -> bool:
+def sweep(sweep_now: Callable[[str], None]) -> bool:
     reply, more = link().gate.recall()
     ring(reply.ring)
-    due = link().alarms.take_due(BATCH)
-    if due:
-        wake(due)
-    return more or len(due) == BATCH
+    if link().decisions.take_due(0)[1]:
+        ring_unless_rung(CONTROL)
+    for duty in link().alarms.take_due(10)[0]:
+        sweep_now(duty)
+    return more

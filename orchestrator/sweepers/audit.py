@@ -4,29 +4,39 @@ from contextlib import suppress
 
 from orchestrator.claims import repair
 from orchestrator.errors import StaleWrite
-from orchestrator.models import SyncState, Ticket
+from orchestrator.models import Claim, SyncState, Ticket
 from orchestrator.redis_link import link
 from orchestrator.sweepers.sync import start_rebuild
 
 WINDOW = 100
+WINDOW_CLAIMS = 300
 
 
 class Audit:
     def __init__(self) -> None:
         self._gate_cursor = 0
         self._last_ticket = 0
+        self._rebuilds: int | None = None
+        self._hurried = False
 
     def sweep(self) -> bool:
-        self._check_line()
-        self._gate_cursor, numbers = link().gate.scan(self._gate_cursor, WINDOW)
-        return len(repair.release_gone(numbers)) > WINDOW // 4
+        state = SyncState.load()
+        # An older dataset brings back tickets that have ended, so after a rebuild one round goes at full speed.
+        if state.rebuilds != self._rebuilds:
+            self._rebuilds, self._gate_cursor, self._hurried = state.rebuilds, 0, True
+        if not self._hurried:
+            self._check_line(state)
+        self._gate_cursor, numbers = link().gate.scan(self._gate_cursor, 10 * WINDOW if self._hurried else WINDOW)
+        repair.release_gone(numbers)
+        self._hurried &= self._gate_cursor != 0
+        return self._hurried
 
-    def _check_line(self) -> None:
-        window = Ticket.objects.filter(number__gt=self._last_ticket).order_by("number")[:WINDOW]
-        synced = dict(window.values_list("number", "synced"))
-        self._last_ticket = max(synced) if len(synced) == WINDOW else 0
-        if repair.reconcile([number for number in synced if synced[number]]):
-            state = SyncState.load()
-            if state.rebuilt_up_to is None:
-                with suppress(StaleWrite):
-                    start_rebuild(state)
+    def _check_line(self, state: SyncState) -> None:
+        claims = Claim.objects.filter(ticket__gt=self._last_ticket).order_by("ticket").values_list("ticket", flat=True)
+        tickets = Ticket.objects.filter(number__gt=self._last_ticket).order_by("number")
+        last = claims[WINDOW_CLAIMS : WINDOW_CLAIMS + 1].first()
+        synced = dict((tickets.filter(number__lte=last) if last else tickets).values_list("number", "synced")[:WINDOW])
+        self._last_ticket = max(synced, default=0) if last or len(synced) == WINDOW else 0
+        if repair.reconcile([number for number in synced if synced[number]]) and state.rebuilt_up_to is None:
+            with suppress(StaleWrite):
+                start_rebuild(state)

@@ -1,9 +1,9 @@
 """Ends the attempts of workers whose lease has run out."""
 
-from django.db.models.functions import Now
-
 from orchestrator.execution import endings, recovery
-from orchestrator.models import Attempt, Worker
+from orchestrator.models import Attempt, SyncState, Worker
+from orchestrator.models.base import Now
+from orchestrator.processes.stalls import try_stalls_again
 
 BATCH = 100
 
@@ -15,5 +15,7 @@ def sweep() -> bool:
         recovery.end_lost_attempt(task_id, fence, lambda _: endings.lost("its worker's lease ran out"))
         for task_id, fence in lost.values_list("task_id", "id")[:BATCH]
     )
-    Worker.objects.filter(expires_at__lt=Now()).delete()
+    if (expired := Worker.objects.filter(expires_at__lt=Now())).exists() and expired.delete()[0]:
+        try_stalls_again()  # it may have had the code that stalled them
+    SyncState.objects.update(leases_checked_at=Now())
     return ended == BATCH

@@ -5,7 +5,7 @@ import logging
 from orchestrator import database
 from orchestrator.claims.repair import reconcile
 from orchestrator.errors import StaleWrite
-from orchestrator.models import SyncState, Ticket
+from orchestrator.models import Departure, SyncState, Ticket
 from orchestrator.models.base import Clock
 from orchestrator.redis_link import link
 
@@ -24,14 +24,14 @@ def sweep() -> bool:
         more = _sync(state)
     except StaleWrite:
         more = False  # another scheduler is at it
-    SyncState.objects.update(swept_at=Clock())
+    SyncState.objects.update(synced_at=Clock())
     return more
 
 
 def start_rebuild(state: SyncState) -> None:
     if state.mark:
-        logger.warning("Redis has lost data. Rebuilding the gate from PostgreSQL.")
-    state.write(mark=max(state.mark, link().gate.mark()) + MARK_LEAP, rebuilt_up_to=0)
+        logger.warning("Redis is new, or has lost data. Rebuilding the gate from PostgreSQL.")
+    state.write(mark=max(state.mark, link().gate.mark()) + MARK_LEAP, rebuilt_up_to=0, rebuilds=state.rebuilds + 1)
     link().gate.set_mark(state.mark)
 
 
@@ -39,20 +39,22 @@ def _sync(state: SyncState) -> bool:
     numbers = Ticket.objects.order_by("number").values_list("number", flat=True)
     fresh = list(numbers.filter(synced=False)[:BATCH])
     old = [] if state.rebuilt_up_to is None else list(numbers.filter(number__gt=state.rebuilt_up_to)[:BATCH])
-    if not fresh and state.rebuilt_up_to is None:
+    gone = list(Departure.objects.values_list("number", flat=True)[:BATCH])
+    if not fresh and not gone and state.rebuilt_up_to is None:
         return False
 
     # The mark rises on both sides of the batch, so a loss or a rollback at any point leaves it too low.
     mark = link().gate.raise_mark(state.mark)
     if mark:
-        reconcile({*old, *fresh})
+        reconcile({*old, *fresh, *gone})
         mark = link().gate.raise_mark(mark)
     if not mark:
         return True
 
-    with database.atomic():
+    with database.own_transaction():
         state.write(mark=mark, rebuilt_up_to=old[-1] if len(old) == BATCH else None)
         # Whoever has a ticket locked has its task too, and must not be waited for.
-        unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(number__in=fresh)
+        unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(number__in=fresh, synced=False)
         flagged = Ticket.objects.filter(number__in=unlocked.values("number")).update(synced=True)
-    return (len(fresh) == BATCH and flagged > 0) or state.rebuilt_up_to is not None
+        Departure.objects.filter(number__in=gone).delete()
+    return len(gone) == BATCH or (len(fresh) == BATCH and flagged > 0) or state.rebuilt_up_to is not None

@@ -5,7 +5,6 @@ while Redis is away.
 """
 
 import logging
-import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,6 +26,8 @@ from orchestrator.sweepers import (
     total_timeouts,
 )
 from orchestrator.sweepers.audit import Audit
+from orchestrator.sweepers.cycles import Cycles
+from orchestrator.sweepers.undecided import Undecided
 
 logger = logging.getLogger(__name__)
 
@@ -65,15 +66,12 @@ class Lane:
 
 
 def run_beat(app: Celery) -> None:
-    def wake(names: list[str]) -> None:
-        if wakeups.DUE_TASKS in names:
-            clock.request("due tasks")
-
-    fast = Lane("alarms", {"alarms": lambda: alarms.sweep(wake)})
-    clock = Lane(
+    fast: Lane = Lane("alarms", {"alarms": lambda: alarms.sweep(clock.request)})
+    clock: Lane = Lane(
         "clock",
         {
-            "due tasks": due_tasks.sweep,
+            wakeups.DUE_TASKS: due_tasks.sweep,
+            "undecided processes": Undecided().sweep,
             "expired leases": expired_leases.sweep,
             "total timeouts": total_timeouts.sweep,
         },
@@ -85,6 +83,7 @@ def run_beat(app: Celery) -> None:
             "overdue picks": overdue_picks.sweep,
             "lost doorbells": lost_doorbells.sweep,
             "stale entries": Audit().sweep,
+            "cycles": Cycles().sweep,
         },
     )
     lanes = {duty: lane for lane in (fast, clock, gate) for duty in lane.duties}
@@ -104,5 +103,4 @@ def run_beat(app: Celery) -> None:
         def adjust(self, n: float, drift: float = 0) -> float:
             return n  # beat would wake 10 ms early and spin
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     beat.Service(app, scheduler_cls=InProcess).start()

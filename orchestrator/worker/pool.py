@@ -6,6 +6,7 @@ import signal
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import celery
@@ -14,16 +15,17 @@ from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
 from celery.worker import state
 from celery.worker.consumer import Consumer
+from django.db import Error, connections
 
 from orchestrator import database
-from orchestrator.claims.doorbells import DOORBELL
+from orchestrator.claims.doorbells import CONTROL, DOORBELL
 from orchestrator.execution.supervise.board import Board
-from orchestrator.execution.supervise.seat import Seat
 from orchestrator.execution.supervise.sentry import supervised
+from orchestrator.processes.stalls import try_stalls_again
 from orchestrator.worker.app import bell_queue, make_app
 from orchestrator.worker.events import Events
 from orchestrator.worker.revoke import replace_revoke
-from orchestrator.worker.turn import take_turn
+from orchestrator.worker.turn import Child
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ MEND_POOL_EVERY = 0.1
 
 
 def run_worker(name: str, queues: Sequence[str], slots: int) -> int:
-    database.notice_dead_peers()
+    database.prepare_for_workers()
     warnings.simplefilter("ignore", SecurityWarning)  # about running as root, with advice for another command
     host_app = celery.current_app._get_current_object()  # type: ignore[attr-defined]
     app = make_app()
@@ -40,22 +42,36 @@ def run_worker(name: str, queues: Sequence[str], slots: int) -> int:
     replace_revoke()
 
     with supervised(name, queues, slots, before_exit=events.flush) as board:
-        seats: list[Seat] = []
+        children: list[Child] = []
 
         def set_up_child(**_: object) -> None:
-            seats.append(Seat(board))
+            children.append(Child(board))
             # Celery has just made our app current, and a body's @shared_task must bind to the host's.
             host_app.set_current()
             host_app.set_default()
 
+        def shut_down_child(**_: object) -> None:
+            for child in children:
+                child.decider.finalize()
+            events.flush()
+
         @app.task(name=DOORBELL, shared=False, send_events=False)
         def doorbell(queue: str) -> None:
-            take_turn(queue, seats[0])
+            children[0].take_turn(queue)
 
         signals.worker_process_init.connect(set_up_child, weak=False)
-        signals.worker_process_shutdown.connect(lambda **_: events.flush(), weak=False)
-        logger.info("Worker %s takes from %s with %s slots.", name, ", ".join(queues), slots)
-        return _run_pool(app, board, name, queues, slots)
+        signals.worker_process_shutdown.connect(shut_down_child, weak=False)
+        logger.info("%s has %s slots for %s.", name, slots, ", ".join(queues) or "decisions")
+        _try_stalls_again()
+        status = _run_pool(app, board, name, [*queues, CONTROL], slots)
+    _try_stalls_again()  # in a rolling deploy, this one may have had the code that stalled them
+    return status
+
+
+def _try_stalls_again() -> None:
+    with suppress(Error):
+        try_stalls_again()
+    connections.close_all()
 
 
 def _run_pool(app: Celery, board: Board, name: str, queues: Sequence[str], slots: int) -> int:

@@ -7,8 +7,10 @@ from uuid import UUID
 from celery.worker.control import control_command
 from django.db import connections
 
+from orchestrator import database
 from orchestrator.errors import InvalidState, NotFound
 from orchestrator.operations import tasks
+from orchestrator.operations.record import By
 
 
 def replace_revoke() -> None:
@@ -19,8 +21,9 @@ def replace_revoke() -> None:
 def _cancel(state: Any, task_id: str | list[str], **_: object) -> dict[str, str]:
     try:
         for id in [task_id] if isinstance(task_id, str) else task_id:
-            with suppress(ValueError, NotFound, InvalidState):  # every worker hears this, and one is first
-                tasks.cancel(UUID(id), reason="Revoked in Flower", actor="flower")
+            # Every worker hears this, and one is first. None may wait long, since its doorbells would wait too.
+            with suppress(ValueError, NotFound, InvalidState), database.own_transaction():
+                tasks.cancel(UUID(id), By("Revoked in Flower", "flower"))
     finally:
         connections.close_all()  # this process forks the pool's children
     return {"ok": "canceled"}

@@ -1,20 +1,53 @@
-"""The scheduler."""
+"""The scheduler: beat, and a pool of its own for decisions, which busy workers cannot starve."""
 
 import logging
 import os
+import signal
+import threading
+
+from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
 
 from orchestrator import database
 from orchestrator.worker.app import make_app
 from orchestrator.worker.beat import run_beat
 from orchestrator.worker.events import Events
+from orchestrator.worker.pool import run_worker
 
 logger = logging.getLogger(__name__)
 
+SLOTS = 2
 
-def run_scheduler(name: str) -> None:
-    database.notice_dead_peers()
-    app = make_app()
-    Events(app, name)
-    logger.info("Scheduler %s is sweeping.", name)
-    run_beat(app)
-    os._exit(0)  # a sweep may be stopped at any point, and one that waits for a server must not hold us up
+
+def run_scheduler(name: str) -> int:
+    database.prepare_for_workers()
+    beat_pid = os.fork()
+    if beat_pid == 0:
+        _be_beat(name)
+    closing = threading.Event()
+
+    def go_down_with_beat() -> None:
+        os.waitpid(beat_pid, 0)
+        if not closing.is_set():
+            logger.critical("Beat has died, so this scheduler exits.")
+            os._exit(1)
+
+    threading.Thread(target=go_down_with_beat, name="orchestrator-beat", daemon=True).start()
+    try:
+        return run_worker(name, [], SLOTS)
+    finally:
+        closing.set()
+        os.kill(beat_pid, signal.SIGKILL)  # a sweep may be stopped at any point
+
+
+def _be_beat(name: str) -> None:
+    try:
+        set_pdeathsig("SIGKILL")
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        app = make_app()
+        Events(app, name)
+        run_beat(app)
+    except BaseException:
+        logger.exception("Beat failed.")
+    finally:
+        os._exit(1)

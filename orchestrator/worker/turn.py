@@ -1,30 +1,74 @@
 """What a pool child does when a doorbell rings."""
 
+import logging
 import time
+from collections.abc import Callable
+from uuid import UUID
 
+from django.db import Error
+
+from orchestrator import database
 from orchestrator.claims import line
-from orchestrator.claims.doorbells import ring
+from orchestrator.claims.doorbells import CONTROL, ring, ring_unless_rung
 from orchestrator.execution import attempt
+from orchestrator.execution.start import set_aside
+from orchestrator.execution.supervise.board import Board
 from orchestrator.execution.supervise.seat import Seat
+from orchestrator.processes import grants
+from orchestrator.processes.decider import Decider
 from orchestrator.redis_link import link
+
+logger = logging.getLogger(__name__)
 
 TURN = 0.5
 
 
-def take_turn(queue: str, seat: Seat) -> None:
-    """Run ready tasks for a moment. A pick that leaves more has rung already, so the turn may end at any time."""
-    ends = time.monotonic() + TURN
-    while not seat.may_work():
-        if seat.board.header.draining:
-            link().tolerate(lambda: ring([queue]))
+class Child:
+    def __init__(self, board: Board) -> None:
+        self.decider = Decider(timed=True)
+        self._seat = Seat(board, before_death=self.decider.finalize)
+
+    def take_turn(self, queue: str) -> None:
+        """Work for a moment. Whoever takes something and leaves more has rung, so a turn may end at any time."""
+        seat, ends = self._seat, time.monotonic() + TURN
+        seat.listen()
+        while not seat.may_work():
+            if seat.board.header.draining:
+                link().tolerate(lambda: ring([queue]))
+                return
+            if time.monotonic() > ends:
+                return  # without a lease; the sweeper rings again
+            time.sleep(0.01)
+
+        def next_queue() -> str:
+            return queue if time.monotonic() < ends and seat.may_work() else ""
+
+        (self._decide if queue == CONTROL else self._run_tasks)(queue, next_queue)
+
+    def _run_tasks(self, queue: str, next_queue: Callable[[], str]) -> None:
+        pick = line.pick(queue)
+        while pick:
+            pick = attempt.run(pick, self._seat, next_queue, self.decider.decide)
+
+    def _decide(self, queue: str, next_queue: Callable[[], str]) -> None:
+        while next_queue():
+            due, more = link().tolerate(lambda: link().decisions.take_due(1)) or ([], False)
+            if more:
+                link().tolerate(lambda: ring_unless_rung(CONTROL))
+            for id in due:
+                self.decider.decide(UUID(id))
+            if pick := line.pick(CONTROL):
+                self._grant(pick.number)
+            elif not due:
+                return
+
+    def _grant(self, ticket: int) -> None:
+        try:
+            process = grants.grant(ticket)
+        except Error as error:
+            logger.warning("Cannot grant a hold just now: %s", error)
+            database.discard_connection()
+            set_aside(ticket)
             return
-        if time.monotonic() > ends:
-            return  # without a lease; the sweeper rings again
-        time.sleep(0.01)
-
-    def next_queue() -> str:
-        return queue if time.monotonic() < ends and seat.may_work() else ""
-
-    pick = line.pick(queue)
-    while pick:
-        pick = attempt.run(pick, seat, next_queue)
+        if process:
+            self.decider.decide(process)

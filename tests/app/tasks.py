@@ -17,7 +17,7 @@ from django.db import connection, transaction
 
 import orchestrator
 from orchestrator import Permanent, PollAgain, current, task
-from tests.app import chaos  # noqa: F401 - workers load only this module
+from tests.app import chaos, processes  # noqa: F401 - workers load only this module
 from tests.app.models import Entry
 from tests.support import journal
 

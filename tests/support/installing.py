@@ -1,4 +1,4 @@
-"""Installs the product somewhere else. Its dependencies come from this environment, so nothing is downloaded."""
+"""Installs the product somewhere else."""
 
 import shutil
 import sys
@@ -19,8 +19,27 @@ def build_wheel(folder):
     return next(folder.glob("*.whl"))
 
 
+def install_alone(requirement, folder):
+    """With only the dependencies that it declares. Returns the new environment's `bin`."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
+    options = "--constraint", ROOT / "requirements.lock", "--no-compile"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "bin/python",
+        "install",
+        *options,
+        requirement,
+        cwd=folder,
+        check=True,
+    )
+    return folder / "bin"
+
+
 def install(requirement, folder):
-    """Returns the new environment's `bin`."""
+    """Quickly, with this environment's dependencies."""
     run(sys.executable, "-m", "venv", "--without-pip", folder, check=True)
     # A plain path, so the .pth file that points at this checkout is not followed.
     (next(Path(folder).glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

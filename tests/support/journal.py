@@ -60,3 +60,7 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def is_deployed():
+    return VARIABLE in os.environ and (folder() / "version").exists()

@@ -45,6 +45,7 @@ BEGIN
         END IF;
     END IF;
 
-    UPDATE orchestrator_ticket SET holding = true WHERE number = _number;
+    -- While it runs, the gate need not know it, and the sync must leave its row to the finish.
+    UPDATE orchestrator_ticket SET holding = true, synced = true WHERE number = _number;
     RETURN NULL;
 END $$;

@@ -1,12 +1,13 @@
 -- The one guarded write that ends an attempt or a task. `transitions.py` decides the move.
--- Returns false, having written nothing, if the task is no longer at the version given.
+-- Returns the processes that it has told, or NULL, having written nothing, if the task's version has moved.
 CREATE OR REPLACE FUNCTION orchestrator_move(
     _id uuid, _version bigint, _ticket bigint, _fence bigint, _result text, _move jsonb
-) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+) RETURNS uuid[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     _state text = _move ->> 'state';
     final boolean = _state IN ('completed', 'failed', 'canceled');
-    back_at timestamptz = clock_timestamp() + make_interval(secs => (_move ->> 'delay')::float8);
+    back_at timestamptz = orchestrator_now() + make_interval(secs => (_move ->> 'delay')::float8);
+    may_be_a_step boolean;
 BEGIN
     UPDATE orchestrator_task
     SET version = version + 1, state = _state, fence = NULL, wish = NULL, result = _result,
@@ -15,11 +16,12 @@ BEGIN
         resting_for = _move ->> 'resting_for',
         ticket = CASE WHEN _state = 'waiting' THEN ticket END,
         due_at = CASE WHEN _state = 'scheduled' THEN back_at END,
-        finished_at = CASE WHEN final THEN clock_timestamp() END,
+        finished_at = CASE WHEN final THEN orchestrator_now() END,
         key_digest = CASE WHEN NOT (final AND key_scope = 'unfinished') THEN key_digest END
-    WHERE id = _id AND version = _version;
+    WHERE id = _id AND version = _version
+    RETURNING parent_id IS NOT NULL OR key IS NOT NULL INTO may_be_a_step;
     IF NOT FOUND THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
 
     IF _fence IS NOT NULL THEN
@@ -28,15 +30,20 @@ BEGIN
             DELETE FROM orchestrator_attempt WHERE task_id = _id AND outcome = 'poll';
         END IF;
         UPDATE orchestrator_attempt
-        SET ended_at = clock_timestamp(), outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
-            traceback = _move ->> 'traceback', progress = coalesce(nullif(_move -> 'progress', 'null'), progress)
+        SET ended_at = orchestrator_now(), outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
+            traceback = _move ->> 'traceback', progress = nullif(_move -> 'progress', 'null')
         WHERE id = _fence;
     END IF;
 
     IF _state = 'waiting' THEN
-        UPDATE orchestrator_ticket SET ready_at = back_at WHERE number = _ticket;
+        UPDATE orchestrator_ticket SET ready_at = back_at, synced = false WHERE number = _ticket;
     ELSIF _ticket IS NOT NULL THEN
-        PERFORM orchestrator_leave(_ticket);
+        PERFORM orchestrator_leave(_ticket, _fence IS NOT NULL);
     END IF;
-    RETURN true;
+
+    IF final AND may_be_a_step THEN
+        RETURN orchestrator_report(
+            _id, _state, _result, _move ->> 'error', _move ->> 'error_type', _move ->> 'error_reason');
+    END IF;
+    RETURN '{}';
 END $$;

@@ -6,15 +6,15 @@ DECLARE
     task record;
     tickets bigint[] = '{}';
 BEGIN
-    FOR due IN SELECT * FROM jsonb_to_recordset(_tasks) AS (id uuid, claims jsonb, place bigint) LOOP
+    FOR due IN SELECT * FROM jsonb_to_recordset(_tasks) AS (id uuid, claims jsonb) LOOP
         UPDATE orchestrator_task
         SET state = 'waiting', ticket = nextval('orchestrator_ticket_number_seq'), due_at = NULL,
             resting_for = NULL, version = version + 1
         WHERE id = due.id
-        RETURNING ticket, name, queue, priority INTO STRICT task;
+        RETURNING ticket, place, name, queue, priority INTO STRICT task;
 
         PERFORM orchestrator_join(
-            task.ticket, coalesce(due.place, task.ticket), due.id, task.name, task.queue, task.priority, due.claims);
+            task.ticket, coalesce(task.place, task.ticket), due.id, task.name, task.queue, task.priority, due.claims);
         tickets = tickets || task.ticket;
     END LOOP;
     RETURN tickets;

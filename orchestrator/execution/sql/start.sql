@@ -17,17 +17,17 @@ BEGIN
     END IF;
 
     SELECT * INTO STRICT ticket FROM orchestrator_ticket WHERE number = _number;
-    SELECT name INTO _worker_name FROM orchestrator_worker WHERE id = _worker AND expires_at > clock_timestamp();
-    IF NOT FOUND OR task.deadline <= clock_timestamp() THEN
+    SELECT name INTO _worker_name FROM orchestrator_worker WHERE id = _worker AND expires_at > orchestrator_now();
+    IF NOT FOUND OR task.deadline <= orchestrator_now() THEN
         RETURN jsonb_build_object('verdict', 'later', 'holding', ticket.holding, 'delay', 1);
-    ELSIF ticket.ready_at > clock_timestamp() THEN
+    ELSIF ticket.ready_at > orchestrator_now() THEN
         RETURN jsonb_build_object(
-            'verdict', 'later', 'holding', true, 'delay', extract(epoch FROM ticket.ready_at - clock_timestamp()));
+            'verdict', 'later', 'holding', true, 'delay', extract(epoch FROM ticket.ready_at - orchestrator_now()));
     END IF;
 
     -- Order is checked once. A holder between attempts stays a holder.
     IF ticket.holding THEN
-        UPDATE orchestrator_ticket SET ready_at = NULL WHERE number = _number;
+        UPDATE orchestrator_ticket SET ready_at = NULL, synced = true WHERE number = _number;
     ELSE
         blockers = orchestrator_take(_number, ticket.place);
         IF blockers IS NOT NULL THEN
@@ -37,18 +37,18 @@ BEGIN
 
     -- The attempt's id is the fence. Drawn only now, it is above that of every earlier holder.
     INSERT INTO orchestrator_attempt (task_id, number, worker_id, worker_name, pid, started_at)
-    VALUES (task.id, task.attempts + 1, _worker, _worker_name, _pid, clock_timestamp())
+    VALUES (task.id, task.attempts + 1, _worker, _worker_name, _pid, orchestrator_now())
     RETURNING id INTO task.fence;
 
     UPDATE orchestrator_task
     SET state = 'running', version = version + 1, attempts = attempts + 1, fence = task.fence, resting_for = NULL,
-        started_at = coalesce(started_at, clock_timestamp()),
-        deadline = coalesce(deadline, clock_timestamp() + make_interval(secs => total_timeout))
+        started_at = coalesce(started_at, orchestrator_now()),
+        deadline = coalesce(deadline, orchestrator_now() + make_interval(secs => total_timeout))
     WHERE id = task.id RETURNING * INTO task;
 
     RETURN jsonb_build_object(
         'verdict', 'started',
-        'time_left', extract(epoch FROM task.deadline - clock_timestamp()),
+        'time_left', extract(epoch FROM task.deadline - orchestrator_now()),
         'task', jsonb_build_object(
             'id', task.id, 'version', task.version, 'name', task.name, 'state', task.state,
             'arguments', task.arguments, 'parent_id', task.parent_id, 'total_timeout', task.total_timeout,

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import math
 import mmap
+import secrets
 import tempfile
 import time
 from collections.abc import Iterator
@@ -77,6 +78,7 @@ class Board:
         slots = Slot * (2 * children + 16)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the worker
         self._file.truncate(ctypes.sizeof(Header) + ctypes.sizeof(slots))
+        self.token = secrets.token_hex(8)
         self._memory = mmap.mmap(self._file.fileno(), 0)
         self.header = Header.from_buffer(self._memory)
         self.slots: list[Slot] = list(slots.from_buffer(self._memory, ctypes.sizeof(Header)))

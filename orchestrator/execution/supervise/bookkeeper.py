@@ -4,12 +4,11 @@ import time
 from collections.abc import Collection
 from functools import partial
 
-from orchestrator import database
 from orchestrator.execution import endings, recovery
 from orchestrator.execution.endings import Ending, Stop
 from orchestrator.execution.supervise.board import Board
 from orchestrator.execution.supervise.watch import Orders, Sighting, Watch
-from orchestrator.models import Attempt, Task
+from orchestrator.models import Attempt, Heartbeat, Task
 from orchestrator.models.base import from_now
 
 BUSY_EVERY = 0.2
@@ -47,19 +46,19 @@ class Bookkeeper:
                 self._report(fence, sighting)
             else:
                 recovery.end_lost_attempt(task_id, fence, partial(_ending, sighting))
-        for fence in seen_before - self._watch.orders.keys():
+        ended = seen_before - self._watch.orders.keys()
+        if reported := ended & self._reported.keys():
+            Heartbeat.objects.filter(attempt__in=reported).delete()
+        for fence in ended:
             self._watch.sightings.pop(fence, None)
             self._reported.pop(fence, None)
 
     def _report(self, fence: int, sighting: Sighting) -> None:
         if sighting.heartbeat is None or self._reported.get(fence) == sighting:
             return
-        # An atomic finish keeps the row locked until its commit, and the other children cannot wait for that.
-        unlocked = Attempt.objects.select_for_update(skip_locked=True).filter(id=fence, ended_at=None)
-        with database.atomic():
-            Attempt.objects.filter(id__in=unlocked.values("id")).update(
-                heartbeat_at=from_now(sighting.heartbeat - time.monotonic()), progress=sighting.progress
-            )
+        values = {"at": from_now(sighting.heartbeat - time.monotonic()), "progress": sighting.progress}
+        if not Heartbeat.objects.filter(attempt=fence).update(**values):
+            Heartbeat.objects.create(attempt_id=fence, **values)
         self._reported[fence] = sighting
 
 

@@ -1,62 +1,73 @@
-"""Kills a child's process group, and with it whatever the body started."""
+"""Kills a child, and whatever its bodies have started.
 
+A subprocess can leave the child's process group, as `timeout` does, and can be orphaned. So the child
+adopts its orphans and, for when it has died itself, marks the environment that they inherit.
+"""
+
+import ctypes
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
 
+MARK = "ORCHESTRATOR_CHILD"
+PR_SET_CHILD_SUBREAPER = 36
 LAST_RESORT = """
 trap '' HUP INT QUIT TERM
 while read -r line; do groups=$line; done
-for group in $groups; do kill -s KILL -- "-$group"; done
+for group in $groups; do
+    kill -s KILL -- "-$group"
+    kill -s KILL $(grep -lsxz "$1-$group" /proc/[0-9]*/environ | cut -d / -f 3)
+done
 """
 
 
+def lead_group(token: str) -> None:
+    os.setpgid(0, 0)
+    os.environ[MARK] = f"{token}-{os.getpid()}"
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def kill_leftovers() -> None:
+    """In a child, after a body. One system call if there is nothing."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                _kill_each(_descendants(os.getpid()))
+                time.sleep(0.002)
+
+
 def kill_child(pid: int) -> None:
-    """A living child, its group, and those of its descendants that made a group of their own."""
     victims = _descendants(pid)
-    _kill_group(pid)
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
     _kill_each(victims)
 
 
-def empty_group(group: int) -> bool:
-    """Kill a group's members. True once none is left but zombies, which nobody may ever reap."""
-    if not _kill_group(group):
-        return True
+def kill_remains(pid: int, token: str) -> bool:
+    """After a child's death. True once nothing is left but zombies, which nobody may ever reap."""
+    remains = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
-                return False
-    return True
-
-
-def kill_leftovers(outer_group: int) -> None:
-    """In a child, after a body: kill all else in its group. Four system calls if there is nothing."""
-    strays = _descendants(os.getpid()) if _has_children() else []
-    _kill_each(strays)
-    os.setpgid(0, outer_group)
-    try:
-        while not empty_group(os.getpid()):
-            time.sleep(0.005)
-    finally:
-        os.setpgid(0, 0)
-    for stray in strays:
-        with suppress(ChildProcessError):
-            os.waitpid(stray.pid, 0)
+            is_ours = os.getpgid(process.pid) == pid or process.environ().get(MARK) == f"{token}-{pid}"
+            if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                remains.append(process)
+    _kill_each(remains)
+    return not remains
 
 
 class LastResort:
-    """A shell that kills the groups when the supervisor dies, even if the worker and the children die with it."""
+    """A shell that does the same when the supervisor dies, even if the worker and the children die with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, token: str) -> None:
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", LAST_RESORT],
+            ["/bin/sh", "-c", LAST_RESORT, "sh", f"{MARK}={token}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -70,14 +81,6 @@ class LastResort:
             self._shell.stdin.write(f"{' '.join(map(str, groups))}\n".encode())
 
 
-def _has_children() -> bool:
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
-
-
 def _descendants(pid: int) -> list[psutil.Process]:
     try:
         return psutil.Process(pid).children(recursive=True)
@@ -89,11 +92,3 @@ def _kill_each(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
-
-
-def _kill_group(group: int) -> bool:
-    try:
-        os.killpg(group, signal.SIGKILL)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True

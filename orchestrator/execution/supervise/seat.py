@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from orchestrator.execution.endings import Stop
@@ -14,20 +14,26 @@ from orchestrator.execution.supervise.board import Board, Slot
 from orchestrator.models import Task
 
 STOP_SIGNAL = signal.SIGUSR1
+TIME_FOR_THREADS = 0.1
 
 
 class Seat:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, before_death: Callable[[], None]) -> None:
         self.board = board
         self.interrupted = False
         self._interrupt: Callable[[], object] | None = None
-        self._outer_group = os.getpgrp()
-        os.setpgid(0, 0)
+        self._before_death = before_death
+        groups.lead_group(board.token)
         self.slot = self._take_slot()
 
     @property
     def stop(self) -> Stop:
         return Stop(self.slot.stop)
+
+    def listen(self) -> None:
+        """Called often, since the pool sets handlers of its own after our set-up, and so may a body."""
+        signal.signal(STOP_SIGNAL, self._deliver_stop)
+        signal.signal(signal.SIGTERM, self._terminate)
 
     def may_work(self) -> bool:
         return bool(self.slot.watched and self.board.lease() and not self.board.header.draining)
@@ -35,9 +41,7 @@ class Seat:
     @contextmanager
     def working_on(self, ticket: int) -> Iterator[None]:
         """An attempt that PostgreSQL calls running, and no child claims like this, counts as crashed."""
-        # Each time, since the pool sets handlers of its own after our set-up, and so may a body.
-        signal.signal(STOP_SIGNAL, self._deliver_stop)
-        signal.signal(signal.SIGTERM, self._terminate)
+        self.listen()
         self.slot.ticket = ticket
         try:
             yield
@@ -62,15 +66,23 @@ class Seat:
         self._interrupt = interrupt
         self._deliver_stop()
 
-    def outlast(self, threads: Iterable[threading.Thread]) -> None:
-        """Wait for a stopped body's threads. If they go on, the supervisor kills this child after the grace."""
-        for thread in threads:
-            if not thread.name.startswith("orchestrator-"):
+    def die_if_threads_remain(self) -> None:
+        """After a stop, any thread may still be at the body's work. The supervisor then records the end."""
+        give_up = time.monotonic() + TIME_FOR_THREADS
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread() and not thread.name.startswith("orchestrator-"):
                 while thread.is_alive():
-                    time.sleep(0.01)
+                    if time.monotonic() > give_up:
+                        groups.kill_leftovers()
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    time.sleep(0.005)
+
+    def watch_again(self) -> None:
+        with self.board.still(self.slot, wait=True):
+            self.slot.in_body = True
 
     def leave_body(self) -> None:
-        groups.kill_leftovers(self._outer_group)
+        groups.kill_leftovers()
         with self.board.still(self.slot, wait=True):
             self.slot.in_body = False
 
@@ -86,6 +98,7 @@ class Seat:
             time.sleep(0.2)
             if self.board.header.draining:
                 return
+            self._before_death()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
 

@@ -37,7 +37,7 @@ class Watch:
         self.death = threading.Event()
         self._board = board
         self._grace = grace
-        self._last_resort = groups.LastResort()
+        self._last_resort = groups.LastResort(board.token)
 
     def look(self, *, kill_all: bool = False) -> None:
         for slot in self._board.taken():
@@ -91,7 +91,7 @@ class Watch:
 
     def _bury(self, slot: Slot) -> None:
         """Free a dead child's slot, and so its task, once nothing of its group is left."""
-        if not groups.empty_group(slot.pid):
+        if slot.ticket and not groups.kill_remains(slot.pid, self._board.token):
             return
         if slot.ticket:
             self._note(slot)

@@ -1,0 +1,134 @@
+import json
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Count, Q, QuerySet
+
+from orchestrator.api.handles import Handle, check_timeout, refuse_endless_wait
+from orchestrator.claims.blockers import Blocker, blockers_of
+from orchestrator.definitions.durations import Duration
+from orchestrator.execution.current import Progress
+from orchestrator.models import Process, State, Step, Task, Ticket
+from orchestrator.operations import processes
+from orchestrator.operations.record import By
+from orchestrator.processes.records import WORK, Kind
+
+R = TypeVar("R")
+
+WAITS = {
+    Kind.HOLD: "resource",
+    Kind.TASK: "step",
+    Kind.PROCESS: "step",
+    Kind.SIGNAL: "signal",
+    Kind.UNTIL: "signal",
+    Kind.TIMER: "timer",
+}
+
+
+class StepInfo(NamedTuple):
+    name: str
+    state: str
+    id: str | None
+    """Of the task or the child process."""
+    kind: str
+    due_at: datetime | None
+
+
+class ProcessHandle(Handle[R]):
+    _model = Process
+
+    @property
+    def attempts(self) -> int:
+        return int(self._read("started_at").started_at is not None)
+
+    @property
+    def progress(self) -> Progress | None:
+        """Of the tasks and children that it has begun so far."""
+        counts = self._steps().filter(kind__in=WORK).aggregate(total=Count("*"), done=Count("id", ~Q(state="open")))
+        at = self._steps().filter(state="open").values_list("name", flat=True).first()
+        return Progress(counts["done"], counts["total"], at or "") if counts["total"] else None
+
+    @property
+    def steps(self) -> list[StepInfo]:
+        """Its tasks, children, waits and holds, in the order in which it reached them."""
+        steps = self._steps().filter(kind__in=WAITS)
+        targets = steps.filter(state="open").values("target_id")
+        live: dict[Any, str] = {
+            id: state
+            for model in (Task, Process)
+            for id, state in model.objects.filter(id__in=targets).values_list("id", "state")
+        }
+        return [
+            StepInfo(
+                name,
+                live.get(target, "waiting") if state == "open" else state,
+                str(target) if target else None,
+                kind,
+                due_at,
+            )
+            for name, state, target, kind, due_at in steps.values_list("name", "state", "target_id", "kind", "due_at")
+        ]
+
+    @property
+    def waiting_for(self) -> str | None:
+        process = self._read("state", "finished_at")
+        if process.state == State.SCHEDULED:
+            return "timer"
+        if process.is_final:
+            return None
+        kinds = set(self._steps().filter(state="open").order_by().values_list("kind", flat=True).distinct())
+        if self._waiting_holds().exists():
+            return "resource"
+        return next((what for kind, what in WAITS.items() if kind in kinds and kind != Kind.HOLD), None)
+
+    @property
+    def blocked_by(self) -> list[Blocker]:
+        """Those in the way of the holds that it waits for."""
+        holds = self._waiting_holds().values_list("ticket", "value")
+        return [each for ticket, value in holds for each in blockers_of(ticket or 0, **json.loads(value or ""))]
+
+    def signal(self, name: str, payload: Any = None, key: str | None = None, *, reason: str = "") -> None:
+        """Joins the open transaction. A repeated key sends nothing."""
+        processes.signal(self._id, By(reason), name, payload, key)
+
+    def update(
+        self, name: str, payload: Any = None, key: str | None = None, timeout: Duration | None = 30, *, reason: str = ""
+    ) -> Any:
+        """The handler's reply, or raises Rejected. After a TimeoutError it may still apply."""
+        patience = check_timeout(timeout)
+        refuse_endless_wait("update()")
+        return processes.update(self._id, By(reason), name, payload, key, patience)
+
+    def cancel(self, reason: str = "") -> None:
+        """Stop its open steps, and then let its code clean up."""
+        processes.cancel(self._id, By(reason))
+
+    def terminate(self, reason: str = "") -> None:
+        """Stop its open steps, and run no more of its code."""
+        processes.terminate(self._id, By(reason))
+
+    def pause(self, reason: str = "") -> None:
+        processes.pause(self._id, By(reason))
+
+    def resume(self, accept: bool = False, *, reason: str = "") -> None:
+        processes.resume(self._id, By(reason), accept)
+
+    def retry(self, reason: str = "") -> None:
+        processes.retry(self._id, By(reason))
+
+    def reset(self, step: str, *, reason: str = "") -> None:
+        processes.reset(self._id, By(reason), step)
+
+    def refresh(self, reason: str = "") -> None:
+        processes.refresh(self._id, By(reason))
+
+    def move_timer(
+        self, name: str, *, at: datetime | None = None, after_start: Duration | None = None, reason: str = ""
+    ) -> None:
+        processes.move_timer(self._id, By(reason), name, at, after_start)
+
+    def _steps(self) -> QuerySet[Step]:
+        return Step.objects.filter(process=self._id).order_by("number")
+
+    def _waiting_holds(self) -> QuerySet[Step]:
+        return self._steps().filter(ticket__in=Ticket.objects.filter(holding=False).values("number"))

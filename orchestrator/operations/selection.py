@@ -1,0 +1,101 @@
+"""Finding tasks and processes."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from orchestrator.definitions import registry
+from orchestrator.definitions.durations import seconds_or_moment
+from orchestrator.definitions.limits import check_name, check_stored_name, shown
+from orchestrator.definitions.options import check_key, check_labels
+from orchestrator.models import Process, State, Step, Task, Work
+from orchestrator.models.line import resource_key
+from orchestrator.operations.processes import named
+from orchestrator.processes.records import Kind
+
+W = TypeVar("W", bound=Work)
+PAGE = 1000
+
+
+@dataclass
+class Selection:
+    """Work that matches everything that is given."""
+
+    name: str | None = None
+    states: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    resource: str | None = None
+    key: str | None = None
+    at_step: str | None = None
+    changed: str | None = None
+    """A marker of `p.changed` for which the process got True."""
+    unchanged: str | None = None
+    """One for which it got False."""
+    before: datetime | None = None
+    ids: list[UUID] | None = None
+    kind: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("name", "at_step", "changed", "unchanged"):
+            if getattr(self, name) is not None:
+                check_stored_name(f"`{name}`", getattr(self, name))
+        if self.resource is not None:
+            check_name("`resource`", self.resource)
+        if wrong := [state for state in self.states if state not in State.values]:
+            raise ValueError(f"{shown(wrong[0])} is not a state. The states are: {', '.join(State.values)}.")
+        if self.before is not None and not isinstance(seconds_or_moment("`before`", self.before), datetime):
+            raise TypeError(f"`before` must be a datetime, not {shown(self.before)}.")
+        self.labels, self.key = check_labels(self.labels), check_key(self.key)
+
+    @property
+    def is_everything(self) -> bool:
+        return self == Selection(kind=self.kind)
+
+    def models(self) -> list[type[Work]]:
+        only_processes = any(each is not None for each in (self.at_step, self.changed, self.unchanged))
+        models: list[type[Work]] = [Process] if only_processes else [Task, Process]
+        return [model for model in models if self.kind in (None, model._meta.model_name)]
+
+    def of(self, model: type[W]) -> QuerySet[W]:
+        if model not in self.models():
+            return model.objects.none()
+        conditions: dict[str, Any] = {
+            "name__in": self.name and (each.names if (each := registry.known(self.name)) else [self.name]),
+            "state__in": self.states or None,
+            "labels__contains": self.labels or None,
+            "key": self.key,
+            "created_at__lt": self.before,
+            "id__in": self.ids,
+        }
+        rows = model.objects.filter(**{name: value for name, value in conditions.items() if value is not None})
+        if self.resource is not None:
+            uses = Q(resource_keys__contains=[resource_key(self.resource)])
+            rows = rows.filter(uses if model is Task else Q(id__in=Step.objects.filter(uses).values("process")))
+        if self.at_step is not None:
+            rows = rows.filter(id__in=named(Step.objects.filter(state="open"), self.at_step).values("process"))
+        for marker, answer in ((self.changed, "true"), (self.unchanged, "false")):
+            if marker is not None:
+                rows = rows.filter(
+                    id__in=Step.objects.filter(kind=Kind.CHANGED, name=marker, value=answer).values("process")
+                )
+        return rows
+
+    def __iter__(self) -> Iterator[tuple[UUID, type[Work]]]:
+        """Oldest first, a page at a time."""
+        return heapq.merge(*(self._pages(model) for model in self.models()), key=lambda each: each[0])
+
+    def _pages(self, model: type[Work]) -> Iterator[tuple[UUID, type[Work]]]:
+        ids = self.of(model).order_by("id").values_list("id", flat=True)
+        page = list(ids[:PAGE])
+        while page:
+            yield from ((id, model) for id in page)
+            page = list(ids.filter(id__gt=page[-1])[:PAGE]) if len(page) == PAGE else []
+
+
+def as_states(state: str | Iterable[str] | None) -> list[str]:
+    return [] if state is None else [state] if isinstance(state, str) else list(state)

@@ -1,0 +1,136 @@
+"""Writes a decision in one transaction."""
+
+import json
+import logging
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from orchestrator import database
+from orchestrator.errors import StaleWrite
+from orchestrator.execution import endings, wakeups
+from orchestrator.models import Context, State, Step
+from orchestrator.processes import conclusion, grants, launch, refresh, stopping
+from orchestrator.processes.branches import FOREIGN_AWAIT, Stall
+from orchestrator.processes.conclusion import Conclusion
+from orchestrator.processes.deliveries import Verdict
+from orchestrator.processes.history import Snapshot
+from orchestrator.processes.records import WORK, Decision, Delivery, Kind, Plan
+
+logger = logging.getLogger(__name__)
+
+
+def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> float:
+    """Returns the seconds until the process is next due. Raises StaleWrite if it has changed since the snapshot."""
+    decision = verdict.decision
+    changes = json.dumps(_changes(snapshot, verdict))
+    with database.own_transaction():
+        due_in = database.call("commit", snapshot.id, snapshot.version, changes)
+        if due_in is None:
+            raise StaleWrite(f"Process {snapshot.id} has changed.")
+        launch.launch(snapshot, decision.plans)
+        _apply_effects(snapshot, decision)
+        if verdict.lapsed_hold:
+            grants.regain(snapshot, verdict.lapsed_hold)
+        if end:
+            conclusion.conclude(snapshot.id, end)
+    if any(delivery.kind == "update" for delivery in (*decision.delivered, *decision.dropped)):
+        wakeups.announce(snapshot.id)
+    if verdict.bug:
+        extra = {"process_id": str(snapshot.id)}
+        logger.error(
+            "Process %s %s has stalled: %s",
+            snapshot.name,
+            snapshot.id,
+            _explain(verdict.bug),
+            exc_info=verdict.bug,
+            extra=extra,
+        )
+    return float(due_in)
+
+
+def _apply_effects(snapshot: Snapshot, decision: Decision) -> None:
+    if decision.context:
+        Context.of(snapshot.id).apply(lambda values: [values.update(changes) for changes in decision.context])
+    if decision.stops:
+        stopping.stop_steps(snapshot.id, [UUID(record.id) for record in decision.stops])
+    if decision.releases:
+        grants.release(Step.objects.filter(id__in=[record.id for record in decision.releases]))
+    for record in decision.releases:
+        record.in_line = False
+    for record in decision.awaited_in_holds:
+        Step.objects.filter(id=record.id).update(holds=record.holds, in_hold=True)
+    if decision.excused:
+        Step.objects.filter(id__in=[record.id for record in decision.excused]).update(excused=True)
+    for plan in decision.reached_again:
+        Step.objects.filter(id=plan.record.id).update(excused=False, position=plan.position, trouble=plan.trouble)
+    if decision.refreshed:
+        refresh.adopt(snapshot.id, decision.refreshed)
+
+
+def _changes(snapshot: Snapshot, verdict: Verdict) -> dict[str, Any]:
+    decision, bug = verdict.decision, verdict.bug
+    messages = [*decision.delivered, *decision.dropped]
+    cancel_is_next = bug and not snapshot.was_stalled and any(each.kind == "cancel" for each in snapshot.inbox)
+    state = State.RUNNING if snapshot.state == State.SCHEDULED else snapshot.state
+    if bug and not cancel_is_next:
+        state, due = State.STALLED, "never"
+    elif verdict.lapsed_hold:
+        due = "never"
+    else:
+        due = "now" if verdict.more or cancel_is_next else "timers"
+    return {
+        "now": snapshot.now,
+        "state": state,
+        "due": due,
+        "replayed": verdict.replayed,
+        "position": snapshot.position + len(decision.delivered),
+        "step_count": snapshot.step_count + len(decision.plans),
+        "error": bug and _explain(bug),
+        "error_type": bug and endings.type_of(bug),
+        "traceback": bug and endings.traceback_of(bug),
+        "steps": [_step(plan, snapshot) for plan in decision.plans],
+        "messages": [_message(delivery) for delivery in messages],
+        "seen": list(set(snapshot.unseen).difference(delivery.id for delivery in messages)),
+    }
+
+
+def _step(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
+    record = plan.record
+    return {
+        "id": record.id,
+        "number": record.number,
+        "kind": record.kind,
+        "identity": record.identity,
+        "name": record.name,
+        "task": record.task,
+        "value": grants.describe(plan) if record.kind == Kind.HOLD else record.value,
+        "holds": record.holds,
+        "in_hold": record.kind in (*WORK, Kind.HOLD) and bool(record.holds or snapshot.place),
+        "position": plan.position,
+        "trouble": plan.trouble,
+        "instant": record.kind in (Kind.ONCE, Kind.CHANGED),
+        **({"due_at": plan.due.isoformat()} if isinstance(plan.due, datetime) else {"due_in": plan.due}),
+    }
+
+
+def _message(delivery: Delivery) -> dict[str, Any]:
+    row = {
+        "id": delivery.id,
+        "step": delivery.step,
+        "outcome": delivery.outcome,
+        "position": delivery.position or None,
+        "reply": delivery.reply if delivery.position else None,
+        "error": delivery.error,
+    }
+    if delivery.id is None:
+        row.update(kind=delivery.kind, name="", payload=delivery.payload, error_reason=delivery.error_reason)
+    return row
+
+
+def _explain(bug: BaseException) -> str:
+    text = endings.describe(bug)
+    if isinstance(bug, Stall):
+        return text.removeprefix("Stall: ")
+    hint = FOREIGN_AWAIT if "event loop" in text else "Deploy a fix, and the process will go on."
+    return f"{text.rstrip('.')}. {hint}"

@@ -1,0 +1,136 @@
+"""How a process ends, or begins again."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.db.models import F, Q
+
+from orchestrator import database
+from orchestrator.definitions.definition import Definition
+from orchestrator.errors import Cancellation, Failed, TimedOut
+from orchestrator.execution import endings, wakeups
+from orchestrator.models import Message, Process, Reason, State, Step, Wish
+from orchestrator.models.base import Clock
+from orchestrator.processes import grants
+from orchestrator.processes.branches import Restart
+from orchestrator.processes.replay import Replay
+
+TIMED_OUT = "Timed out: its total_timeout ran out."
+REPLIES_KEPT = timedelta(minutes=1)
+
+
+@dataclass(slots=True)
+class Conclusion:
+    state: str
+    result: str | None = None
+    error: str | None = None
+    error_type: str | None = None
+    error_reason: str | None = None
+    traceback: str | None = None
+    failed_at: int | None = None
+    """The position of the message that a retry must undo."""
+    restart_with: str | None = None
+
+
+def of(replay: Replay, definition: Definition) -> Conclusion:
+    assert replay.root
+    exception, cancel = replay.root.exception, replay.cancel
+    if isinstance(exception, Exception):
+        return _failure(replay, exception)
+    if cancel and cancel.position <= (replay.ended_at or 0):
+        return _stopped(Wish(cancel.name), cancel.position)
+    if isinstance(exception, Restart):
+        return (
+            _stopped(Wish(cancel.name), cancel.position)
+            if cancel
+            else Conclusion(State.RUNNING, restart_with=exception.arguments)
+        )
+    if isinstance(exception, Cancellation):
+        return _stopped(Wish.CANCEL, replay.ended_at)
+    try:
+        return Conclusion(State.COMPLETED, definition.signature.encode_result(replay.root.value))
+    except (TypeError, ValueError) as error:
+        return _failure(replay, error)
+
+
+def unstarted(process: Process, wish: Wish) -> Conclusion:
+    return _stopped(wish, process.position + 1)
+
+
+def conclude(id: UUID, end: Conclusion) -> None:
+    """In the caller's transaction, once every step has ended."""
+    process = Process.objects.only("version", "name", "key_scope", "key_digest", "parent", "key").get(id=id)
+    grants.release(Step.objects.filter(process=id))
+    if end.restart_with:
+        _restart(process, end.restart_with)
+        return
+    process.write(
+        **{
+            name: getattr(end, name)
+            for name in ("state", "result", "error", "error_type", "error_reason", "traceback", "failed_at")
+        },
+        finished_at=Clock(),
+        due_at=None,
+        wish=None,
+        accepting=False,
+        refreshing=False,
+        key_digest=None if process.key_scope == "unfinished" else process.key_digest,
+    )
+    close_inbox(id)
+    told = []
+    if process.parent_id or process.key:
+        told = database.call("report", id, end.state, end.result, end.error, end.error_type, end.error_reason)
+    database.after_commit(lambda: wakeups.announce(id))
+    database.after_commit(lambda: wakeups.wake_processes(dict.fromkeys(told, 0)))
+
+
+def close_inbox(id: UUID) -> None:
+    """Outcomes and signals stay, for a retry or a reset."""
+    inbox = Message.objects.filter(process=id)
+    inbox.filter(state="new", kind="update").update(state="dropped", seen=True, error="The process has ended.")
+    inbox.filter(seen=False).exclude(kind="update").update(seen=True)
+
+
+def _restart(process: Process, arguments: str) -> None:
+    messages = Message.objects.filter(process=process.id)
+    sent = database.call("messages_sent", process.id)
+    unread = Q(state="new", kind__in=("signal", "update"))
+    # A key must stay known, a caller may not have read its reply yet, and the last one carries the count.
+    remembered = Q(key__isnull=False) | Q(ordinal=sent) | Q(kind="update", delivered_at__gt=Clock() - REPLIES_KEPT)
+    messages.exclude(unread).filter(remembered).exclude(state="dropped").update(
+        state="dropped", position=None, step=None, payload=None
+    )
+    messages.exclude(unread).exclude(remembered).delete()
+    Step.objects.filter(process=process.id).delete()
+    forgotten = sent - messages.filter(unread).count()
+    process.write(
+        arguments=arguments,
+        generation=F("generation") + 1,
+        position=0,
+        step_count=0,
+        messages_forgotten=forgotten,
+        due_at=Clock(),
+    )
+
+
+def _stopped(wish: Wish, position: int | None) -> Conclusion:
+    if wish == Wish.TIMEOUT:
+        return Conclusion(State.FAILED, None, TIMED_OUT, "TimedOut", Reason.TIMEOUT, failed_at=position)
+    return Conclusion(State.CANCELED, failed_at=position)
+
+
+def _failure(replay: Replay, exception: Exception) -> Conclusion:
+    causes: list[BaseException] = [exception]
+    for cause in causes:
+        causes += [each for each in (cause.__cause__, cause.__context__) if each and each not in causes]
+    positions = [replay.failures[cause] for cause in causes if cause in replay.failures]
+    if not positions and replay.root:  # it gave up with an error of its own, presumably over the last failures
+        positions = [replay.failures[cause] for cause in replay.root.last_failures if cause in replay.failures]
+    positions += [replay.cancel.position] if replay.cancel else []
+    error, kind = endings.describe(exception), endings.type_of(exception)
+    reason: str = Reason.TIMEOUT if isinstance(exception, TimedOut) else Reason.ERROR
+    if isinstance(exception, Failed):
+        error, kind, reason = error.removeprefix("Failed: "), exception.type or kind, exception.reason
+    failed_at = min(positions, default=replay.ended_at)
+    return Conclusion(State.FAILED, None, error, kind, reason, endings.traceback_of(exception), failed_at)

@@ -1,0 +1,172 @@
+"""Feeds a process what is new, and says how that went. Nothing is written here."""
+
+import json
+from collections import deque
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.definitions import payloads
+from orchestrator.definitions.definition import Definition
+from orchestrator.errors import Rejected
+from orchestrator.execution.endings import describe
+from orchestrator.models import Context, State
+from orchestrator.processes import guard
+from orchestrator.processes.branches import Restart, Stall
+from orchestrator.processes.history import Snapshot, unread_signal
+from orchestrator.processes.process import Process
+from orchestrator.processes.records import Decision, Delivery, Record
+from orchestrator.processes.replay import Replay
+
+MOST_DELIVERIES = 2000
+
+
+@dataclass
+class Verdict:
+    decision: Decision = field(default_factory=Decision)
+    replayed: bool = False
+    bug: BaseException | None = None
+    spoiled: bool = False
+    """The replay has run code whose effects were taken back, so it must not be used again."""
+    more: bool = False
+    lapsed_hold: Record | None = None
+
+
+def new_replay(definition: Definition, snapshot: Snapshot) -> Replay:
+    id, arguments = str(snapshot.id), snapshot.arguments
+
+    def main(replay: Replay) -> Coroutine[Any, Any, Any]:
+        call = definition.signature.decode_call(arguments)
+        return definition.function(Process(replay, definition, id), *call.args, **call.kwargs)  # type: ignore[no-any-return]
+
+    outer = {name: (hold, exclusive) for name, (hold, exclusive) in json.loads(snapshot.inherited).items()}
+    return Replay(main, snapshot.generation, outer)
+
+
+class Deliveries:
+    def __init__(self, replay: Replay, snapshot: Snapshot) -> None:
+        self.verdict = Verdict()
+        self._replay = replay
+        self._snapshot = snapshot
+        self._inbox = deque(snapshot.inbox)
+        if snapshot.was_stalled:  # or the message that stalled it would keep a cancel from ever being seen
+            self._inbox = deque(sorted(self._inbox, key=lambda delivery: delivery.kind != "cancel"))
+        self._signals: dict[str, Delivery | None] = {}
+        self._last_read: dict[str, int] = {}
+        self._mark = self.verdict.decision.mark()
+
+    def run(self) -> None:
+        replay, snapshot, verdict = self._replay, self._snapshot, self.verdict
+        replay.decision, replay.messages, replay.reopened = verdict.decision, snapshot.messages, snapshot.reopened
+        replay.accepting, replay.refreshing = snapshot.accepting, snapshot.refreshing
+        replay.catch_up(snapshot.records, snapshot.history, snapshot.step_count)
+        replay.accepting = replay.refreshing = False
+        verdict.replayed = True
+        # Nothing is delivered until the refreshed deadlines are in, or a timer could fire at its old one.
+        verdict.more = snapshot.refreshing or snapshot.is_partial
+        while not (snapshot.refreshing or replay.has_ended or verdict.spoiled or self._lapsed_hold()):
+            self._mark = verdict.decision.mark()
+            if len(verdict.decision.delivered) >= MOST_DELIVERIES:
+                verdict.more = True
+                break
+            if not (delivery := self._next()):
+                break
+            self._deliver(delivery)
+        if lapsed := self._lapsed_hold():
+            self.verdict = Verdict(spoiled=True, lapsed_hold=lapsed)
+        elif not verdict.spoiled:
+            verdict.decision.releases += replay.unreached.holds()  # no block of this code will end them
+
+    def take_back(self, bug: BaseException) -> None:
+        """A stall commits nothing of the delivery that raised it."""
+        self.verdict.decision.take_back_to(self._mark)
+        self.verdict.bug, self.verdict.spoiled, self.verdict.more = bug, True, False
+
+    def _lapsed_hold(self) -> Record | None:
+        """The outermost hold that the code is inside, and that was given up since: before a retry, say."""
+        return next((hold.record for hold in self._replay.holds if hold.record.lapsed), None)
+
+    def _next(self) -> Delivery | None:
+        if self._replay.position == 0:
+            return Delivery("start")
+        if own := self._own_answer():
+            return own
+        signal = self._awaited_signal()
+        if signal and not (self._inbox and self._inbox[0].order < signal.order):
+            self._last_read[signal.name] = signal.id or 0
+            del self._signals[signal.name]
+            signal.step = self._replay.signal_waits[signal.name].popleft().record.id
+            return signal
+        return self._inbox.popleft() if self._inbox else None
+
+    def _own_answer(self) -> Delivery | None:
+        replay = self._replay
+        while replay.to_answer:
+            step = replay.to_answer.popleft()
+            if step.done:
+                continue
+            if step.stopping:
+                return Delivery("outcome", step=step.record.id, outcome=State.CANCELED)
+            return Delivery("outcome", step=step.record.id, outcome=State.COMPLETED, payload=self._context())
+        for step, condition in replay.conditions.items():
+            if condition():
+                return Delivery("outcome", step=step.record.id, outcome=State.COMPLETED)
+        return None
+
+    def _context(self) -> str:
+        with guard.database_allowed():
+            values = Context.read(self._snapshot.id)
+        for changes in self.verdict.decision.context:
+            values.update(changes)
+        return payloads.join("The context", values)
+
+    def _awaited_signal(self) -> Delivery | None:
+        """A signal stays unread until a wait is open for it, so a wait that lost has consumed nothing."""
+        found = []
+        for name, waits in list(self._replay.signal_waits.items()):
+            while waits and (waits[0].done or waits[0].stopping):
+                waits.popleft()
+            if not waits:
+                del self._replay.signal_waits[name]
+            elif self._snapshot.has_signals:
+                if name not in self._signals:
+                    with guard.database_allowed():
+                        self._signals[name] = unread_signal(self._snapshot.id, name, self._last_read.get(name, 0))
+                found.append(self._signals[name])
+        return min(filter(None, found), key=lambda signal: signal.order, default=None)
+
+    def _deliver(self, delivery: Delivery) -> None:
+        replay = self._replay
+        if delivery.kind == "update":
+            self._update(delivery)
+        elif delivery.kind == "regained" or (delivery.step and not replay.expects(delivery.step)):
+            self._drop(delivery)  # such as a grant that came after its timeout
+        else:
+            replay.deliver(delivery, self._snapshot.now)
+
+    def _update(self, delivery: Delivery) -> None:
+        handler = self._replay.handlers.get(delivery.name)
+        try:
+            if self._replay.ended_at is not None:
+                raise Rejected("The process has ended.")
+            if handler is None:
+                known = ", ".join(self._replay.handlers) or "none"
+                raise Rejected(f"The process has no handler for {delivery.name!r} now. It has: {known}.")
+            handler.check(delivery.payload or "null")
+        except (Rejected, TypeError, ValueError) as error:
+            self._drop(delivery, error)
+            return
+        try:
+            self._replay.deliver(delivery, self._snapshot.now)
+        except (Exception, Restart, Stall) as error:
+            # It may have changed variables before it raised. Only a replay without it undoes that.
+            self.verdict.decision.take_back_to(self._mark)
+            self._drop(delivery, error)
+            self.verdict.spoiled = self.verdict.more = True
+
+    def _drop(self, delivery: Delivery, error: BaseException | None = None) -> None:
+        if error:
+            delivery.error = describe(error).removeprefix("Rejected: ")
+        if delivery.id:
+            delivery.position = 0
+            self.verdict.decision.dropped.append(delivery)

@@ -1,0 +1,37 @@
+"""Update handlers."""
+
+import inspect
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from orchestrator.definitions.signature import Signature
+
+
+class Handler:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(f"The handler for {name!r} must be a plain def. Let it set a variable for p.until.")
+        self._name = name
+        self._function = function
+
+    def check(self, payload: str) -> None:
+        """Raises for a bad payload, without running the handler."""
+        self._arguments(payload)
+
+    def answer(self, payload: str) -> str:
+        call = self._arguments(payload)
+        return self._signature.encode_result(self._function(*call.args, **call.kwargs))
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(f"the update {self._name!r}", self._function)
+
+    def _arguments(self, payload: str) -> inspect.BoundArguments:
+        first = next(iter(self._signature.parameters.values()), None)
+        if payload == "null" and (first is None or first.default is not first.empty):
+            return self._signature.decode_call("{}")
+        if first is None:
+            raise TypeError(f"The update {self._name!r} takes no payload.")
+        return self._signature.decode_call(f"{{{json.dumps(first.name)}:{payload}}}")

@@ -1,0 +1,42 @@
+"""Sending signals and updates. No sender locks the process, so none can hold up its decisions."""
+
+from uuid import UUID
+
+from django.db import IntegrityError
+
+from orchestrator import database
+from orchestrator.definitions import payloads
+from orchestrator.definitions.limits import HISTORY, check_stored_name
+from orchestrator.definitions.options import check_key
+from orchestrator.errors import InvalidState, NotFound, Rejected
+from orchestrator.execution import wakeups
+from orchestrator.models import Message, Process
+from orchestrator.models.work import key_digest
+
+
+def send(id: UUID, kind: str, name: str, payload: object, key: str | None) -> tuple[int, bool]:
+    """The message's id, and whether it is new. A repeated key stands for the first message, whatever came since."""
+    name = check_stored_name(f"The name of a {kind}", name)
+    text = payloads.dump(f"The payload of {name!r}", payload)
+    digest = key_digest(f"{kind} {name}", key) if check_key(key) and key else None
+    earlier = Message.objects.filter(process=id, key=digest).values_list("id", flat=True)
+    if digest and (first := earlier.first()):
+        return first, False
+
+    process = Process.objects.only("name", "state", "step_count", "messages_forgotten").filter(id=id).first()
+    if process is None:
+        raise NotFound(f"No process has the id {id}.")
+    if process.is_final:
+        raise (Rejected if kind == "update" else InvalidState)(f"{process} has ended: it is {process.state}.")
+    sent = database.call("messages_sent", id)
+    if process.step_count + sent - process.messages_forgotten >= HISTORY:
+        raise ValueError(f"The history of {process} is at its limit of {HISTORY:,} steps and messages.")
+    try:
+        with database.atomic():
+            message = Message.objects.create(
+                process_id=id, kind=kind, name=name, payload=text, key=digest, ordinal=sent + 1
+            )
+    except IntegrityError:
+        return earlier.get(), False
+    database.after_commit(lambda: wakeups.wake_processes({id: wakeups.URGENT if kind == "update" else 0}))
+    return message.id, True

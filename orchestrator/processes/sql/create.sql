@@ -1,0 +1,23 @@
+-- Inserts processes. Returns each one's id and the seconds until it is due. One whose key is taken is left out.
+CREATE OR REPLACE FUNCTION orchestrator_create(_processes jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    inserted jsonb;
+BEGIN
+    WITH new AS (
+        SELECT *, coalesce(run_at, orchestrator_now() + make_interval(secs => run_in)) AS due
+        FROM jsonb_to_recordset(_processes) AS (
+            id uuid, name text, arguments text, labels jsonb, parent_id uuid, key text, key_scope text,
+            key_digest uuid, run_at timestamptz, run_in float8, total_timeout float8, inherited text, place bigint)
+    ), stored AS (
+        INSERT INTO orchestrator_process (
+            id, version, state, due_at, name, arguments, labels, parent_id, key, key_scope, key_digest, total_timeout,
+            inherited, place)
+        SELECT id, 0, CASE WHEN due > orchestrator_now() THEN 'scheduled' ELSE 'running' END, due, name, arguments,
+            labels, parent_id, key, key_scope, key_digest, total_timeout, inherited, place
+        FROM new
+        ON CONFLICT (key_digest) WHERE key_digest IS NOT NULL DO NOTHING
+        RETURNING id, due_at
+    )
+    SELECT jsonb_agg(jsonb_build_array(id, extract(epoch FROM due_at - orchestrator_now()))) INTO inserted FROM stored;
+    RETURN coalesce(inserted, '[]');
+END $$;

@@ -1,0 +1,64 @@
+-- All that a decision reads, from one snapshot. A cached replay says how far it has come, and gets only what is new.
+-- The inbox is never read by id, since ids commit out of order.
+CREATE OR REPLACE FUNCTION orchestrator_load(_id uuid, _generation integer, _position integer, _steps integer)
+RETURNS json LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    process orchestrator_process;
+    _now timestamptz = orchestrator_now();
+    unseen bigint[];
+    is_cold boolean;
+BEGIN
+    SELECT * INTO process FROM orchestrator_process WHERE id = _id;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    unseen = ARRAY(SELECT id FROM orchestrator_message WHERE process_id = _id AND NOT seen ORDER BY id LIMIT 1000);
+
+    IF NOT (coalesce(process.due_at <= _now, false) OR cardinality(unseen) > 0 AND process.state <> 'scheduled')
+        OR process.state NOT IN ('scheduled', 'running', 'stopping') AND NOT process.refreshing
+        OR process.wish IN ('terminate', 'reset')
+    THEN
+        RETURN json_build_object(
+            'idle', true, 'state', process.state, 'wish', process.wish, 'unseen', unseen,
+            'due_in', extract(epoch FROM process.due_at - _now));
+    END IF;
+
+    is_cold = process.generation IS DISTINCT FROM _generation;
+    IF is_cold THEN
+        _position = 0;
+        _steps = 0;
+    END IF;
+    RETURN json_build_object(
+        'idle', false, 'id', _id, 'now', extract(epoch FROM _now), 'unseen', unseen,
+        'version', process.version, 'generation', process.generation, 'name', process.name, 'state', process.state,
+        'wish', process.wish, 'was_stalled', process.error IS NOT NULL, 'labels', process.labels,
+        'position', process.position, 'step_count', process.step_count, 'place', process.place,
+        'accepting', process.accepting, 'refreshing', process.refreshing, 'reopened', process.reopened,
+        'arguments', CASE WHEN is_cold THEN process.arguments END,
+        'inherited', CASE WHEN is_cold THEN process.inherited END,
+        'messages', orchestrator_messages_sent(_id) - process.messages_forgotten,
+        'has_signals', EXISTS (
+            SELECT FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind = 'signal'),
+        'records', ARRAY(
+            SELECT json_build_array(
+                id, number, kind, identity, name, task, value, holds, stopping, excused, ticket IS NOT NULL,
+                kind = 'hold' AND state = 'completed' AND NOT EXISTS (
+                    SELECT FROM orchestrator_ticket t WHERE t.number = ticket AND holding))
+            FROM orchestrator_step WHERE process_id = _id AND number > _steps),
+        'history', ARRAY(
+            SELECT json_build_array(
+                kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, position,
+                extract(epoch FROM delivered_at))
+            FROM orchestrator_message WHERE process_id = _id AND position > _position),
+        'inbox', ARRAY(
+            SELECT json_build_array(
+                kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, 0,
+                extract(epoch FROM sent_at))
+            FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind <> 'signal'
+            ORDER BY id LIMIT 1000),
+        'due', CASE WHEN process.due_at <= _now THEN ARRAY(
+            SELECT json_build_array(id, kind, extract(epoch FROM due_at)) FROM orchestrator_step
+            WHERE process_id = _id AND state = 'open' AND due_at <= _now ORDER BY due_at, number LIMIT 1000)
+            ELSE '{}' END);
+END $$;

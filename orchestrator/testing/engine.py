@@ -1,0 +1,174 @@
+"""Plays worker and scheduler, with the real transitions and replay. PostgreSQL's own check keeps the order."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
+from typing import Any, Self
+from unittest import mock
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import Min, Q
+from django.test import TestCase
+from psycopg.pq import TransactionStatus
+
+from orchestrator import database, redis_link, signals
+from orchestrator.api.handles import Handle
+from orchestrator.api.lookup import get
+from orchestrator.claims.doorbells import CONTROL
+from orchestrator.conf import settings
+from orchestrator.definitions import registry
+from orchestrator.definitions.declared import Declared
+from orchestrator.definitions.definition import ProcessDefinition
+from orchestrator.definitions.durations import Duration, seconds
+from orchestrator.execution import attempt, transitions, wakeups
+from orchestrator.execution.start import start
+from orchestrator.execution.transitions import Moved
+from orchestrator.models import FINAL, Message, Process, State, Task, Ticket, Worker
+from orchestrator.models.base import Now
+from orchestrator.models.process import DECIDABLE
+from orchestrator.processes import grants
+from orchestrator.processes.cache import Cache
+from orchestrator.processes.decider import Decider
+from orchestrator.sweepers import due_tasks, total_timeouts
+from orchestrator.sweepers.cycles import break_a_cycle
+from orchestrator.testing import clock
+from orchestrator.testing.seat import UnwatchedSeat
+
+MOST_MOVES = 20_000
+FOR_EVER = timedelta(days=365_000)
+
+
+class Inline:
+    def __init__(self) -> None:
+        self.decider = Decider(Cache(most_processes=0))
+        self._clock = clock.TestClock()
+        self._patches = ExitStack()
+        self._noticed: set[UUID] = set()
+
+    @property
+    def now(self) -> datetime:
+        return self._clock.now
+
+    def drain(self) -> None:
+        """Run everything that can run without time passing."""
+        lease = Worker.objects.create(name="inline", queues=[], slots=1, expires_at=self.now + FOR_EVER)
+        for _ in range(MOST_MOVES):
+            while due_tasks.sweep() or total_timeouts.sweep():
+                pass
+            if not (self._decide() or self._start_one(lease.id) or break_a_cycle()):
+                Worker.objects.filter(id=lease.id).delete()
+                return
+        raise AssertionError(f"The work has not come to rest after {MOST_MOVES:,} moves.\n{self._unfinished()}")
+
+    def advance(self, duration: Duration) -> None:
+        """Let time pass, and run what falls due, each thing at its own moment."""
+        target = self.now + timedelta(seconds=seconds("The duration", duration))
+        self.drain()
+        while self.now < target:
+            self._clock.set(min([target, *self._next_moments()]))
+            self.drain()
+
+    def stub(self, work: Declared[..., Any], function: Callable[..., Any]) -> None:
+        """Run `function` in place of a task's body or a process's code. It gets the arguments, and no `p`."""
+        if not isinstance(work, Declared):
+            raise TypeError(f"stub takes a @task or a @process, not {work!r}.")
+
+        async def as_process(_: object, /, *args: Any, **kwargs: Any) -> Any:
+            value = function(*args, **kwargs)
+            return await value if inspect.isawaitable(value) else value
+
+        is_process = isinstance(work.definition, ProcessDefinition)
+        self._patches.enter_context(
+            mock.patch.object(work.definition, "function", as_process if is_process else function)
+        )
+
+    @contextmanager
+    def installed(self) -> Iterator[Self]:
+        read = Handle._read
+
+        def read_and_notice(handle: Handle[Any], *fields: str) -> Any:
+            row = read(handle, *fields)
+            if "state" in fields and row.state == State.STALLED:
+                self._noticed.add(row.id)
+            return row
+
+        connection = database.connection()
+        with self._patches as patches:
+            patches.callback(lambda: clock.tell(connection.connection, ""))
+            patches.enter_context(connection.execute_wrapper(self._clock.before_each_query))
+            patches.enter_context(mock.patch.object(redis_link, "stand_in", redis_link.NoRedis()))
+            patches.enter_context(mock.patch.object(wakeups, "instead_of_waiting", self._drain_and_look))
+            patches.enter_context(mock.patch.object(Handle, "_read", read_and_notice))
+            yield self
+            if not connection.needs_rollback:
+                stalled = Process.objects.filter(state=State.STALLED).exclude(id__in=self._noticed)
+                if process := stalled.first():
+                    raise AssertionError(f"{process} has stalled: {process.error}\n{process.traceback}")
+
+    def _drain_and_look(self, id: UUID, look: Callable[[], Any]) -> Any:
+        self.drain()
+        if (found := look()) is None:
+            get(id).state  # noqa: B018 - a stall that this error reports has been noticed
+            raise TimeoutError(f"Nothing more happens until time advances or a message comes.\n{self._unfinished()}")
+        return found
+
+    def _decide(self) -> bool:
+        mail = Message.objects.filter(seen=False).values("process")
+        due = Process.objects.filter(Q(id__in=mail) | Q(state__in=DECIDABLE, due_at__lte=Now())).order_by("id")
+        found = list(due.values_list("id", "name"))
+        for id, name in found:
+            registry.named(name)
+            self.decider.decide_once(id)
+        return bool(found)
+
+    def _start_one(self, lease: int) -> bool:
+        candidates = Ticket.objects.filter(Q(holding=False) | Q(ready_at__lte=Now())).order_by(
+            "-priority", "place", "number"
+        )
+        for number, queue, name in candidates.values_list("number", "queue", "label"):
+            if queue == CONTROL:
+                if grants.grant(number):
+                    return True
+            elif started := start(number, lease):
+                self._run(name, started.task)
+                return True
+        return False
+
+    def _run(self, name: str, task: Task) -> None:
+        fence, alias = task.fence or 0, settings().database
+        signals.attempt_started.send_robust(Task, task=task)
+        # On a worker the body's hooks run, and its failed query leaves the test's transaction alone.
+        with TestCase.captureOnCommitCallbacks(using=alias, execute=True), database.atomic():
+            outcome = attempt.run_body(registry.named(name), task, fence, UnwatchedSeat(fence))
+            if database.connection().connection.pgconn.transaction_status == TransactionStatus.INERROR:
+                transaction.set_rollback(True, using=alias)
+        moved = outcome if isinstance(outcome, Moved) else transitions.end_attempt(task, fence, outcome)
+        if moved:
+            transitions.publish(moved)
+
+    def _next_moments(self) -> list[datetime]:
+        upcoming = (
+            (Task.objects.filter(state=State.SCHEDULED), "due_at"),
+            (Task.objects.filter(finished_at=None), "deadline"),
+            (Process.objects.filter(state__in=DECIDABLE), "due_at"),
+            (Process.objects.filter(finished_at=None), "deadline"),
+            (Ticket.objects.all(), "ready_at"),
+        )
+        firsts = (rows.filter(**{f"{field}__gt": self.now}).aggregate(at=Min(field))["at"] for rows, field in upcoming)
+        return [moment for moment in firsts if moment]
+
+    def _unfinished(self) -> str:
+        lines = []
+        for model in (Process, Task):
+            for work in model.objects.filter(finished_at=None).order_by("id")[:10]:
+                handle = get(work.id)
+                steps = [step.name for step in getattr(handle, "steps", []) if step.state not in FINAL]
+                why = (
+                    work.error
+                    if work.state == State.STALLED
+                    else handle.waiting_for and f"waiting for {handle.waiting_for}"
+                )
+                lines.append(f"  {work} is {work.state}: {why or ''} {', '.join(steps[:10])}".rstrip(": "))
+        return "\n".join(lines)

@@ -1,0 +1,180 @@
+"""Deploying new code under a run in flight: each row of the table in docs/processes.md."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from orchestrator import task
+from orchestrator.definitions import registry
+from orchestrator.models import Task
+from orchestrator.processes.identity import digest
+from tests.support.scripted import deploy, do, other, ran, slow, start
+
+DAY = 86400
+
+
+def program(*lines):
+    async def main(p):
+        for line in lines:
+            if line == "wait":
+                await p.signal("go")
+            elif callable(line):
+                await line(p)
+            else:
+                await p.run(do.using(step=line), line)
+
+    return main
+
+
+@pytest.fixture
+def change(engine):
+    def run(old, new):
+        handle = start(program(*old))
+        engine.drain()
+        ran.clear()
+        deploy(program(*new))
+        handle.signal("go")
+        engine.drain()
+        return handle
+
+    return run
+
+
+def unnamed(*arguments, declared=do, **more):
+    return lambda p: p.run(declared, *arguments, **more)
+
+
+@pytest.mark.parametrize("ahead", [["b", "c", "new"], ["c"], ["new", "b"], []])
+def test_changes_ahead_are_followed(change, ahead):
+    assert (change(["a", "wait", "b", "c"], ["a", "wait", *ahead]).state, ran) == ("completed", ahead)
+
+
+@pytest.mark.parametrize("behind", [["a"], ["b"], ["b", "a"]])
+def test_steps_behind_may_be_removed_or_swapped(change, behind):
+    handle = change([unnamed("x", declared=other), "a", "b", "wait"], [*behind, "wait"])
+    assert (handle.state, ran) == ("completed", [])
+
+
+def test_parallel_steps_may_be_reordered(change):
+    results = []
+
+    def parallel(*tags):
+        async def line(p):
+            results.append(await p.all(p.run(do, tag) for tag in tags))
+
+        return line
+
+    assert change([parallel("a", "b", "a"), "wait"], [parallel("b", "a", "a"), "wait"]).state == "completed"
+    assert (results[-1], ran) == (["b", "a", "a"], [])
+
+
+def test_a_guarded_step_is_skipped_by_runs_that_passed_it_only(change):
+    async def guarded(p):
+        if p.changed("backup"):
+            await p.run(do, "backup")
+
+    assert (change(["drop", "wait"], [guarded, "drop", "wait"]).state, ran) == ("completed", [])
+    fresh = start(program(guarded, "drop"))
+    fresh.result()
+    assert ran == ["backup", "drop"]
+
+
+@pytest.mark.parametrize("added", ["backup", lambda p: p.sleep("backup", 0)], ids=["step", "wait"])
+def test_an_unguarded_addition_behind_stalls_until_it_is_accepted(change, engine, added):
+    handle = change(["drop", "wait"], [added, "drop", "wait", "end"])
+    assert (handle.state, ran) == ("stalled", [])
+    assert "backup" in handle.error and "p.changed" in handle.error and "accept=True" in handle.error
+    handle.resume()
+    engine.drain()
+    assert handle.state == "stalled"
+    handle.resume(accept=True)
+    handle.result()
+    assert ran == (["backup", "end"] if added == "backup" else ["end"])
+
+
+@pytest.mark.parametrize(
+    "new", [[unnamed("charge", 2), "wait"], ["wait", unnamed("charge", 2)]], ids=["behind", "moved ahead"]
+)
+def test_a_recorded_step_whose_task_is_called_with_other_arguments_stalls(change, new):
+    handle = change([unnamed("charge", 1), "wait"], new)
+    assert (handle.state, ran) == ("stalled", []) and "scripted.do" in handle.error
+    handle.resume(accept=True)
+    handle.result()
+    assert ran == ["charge"]
+
+
+def test_a_named_step_may_change_its_arguments(change):
+    named = do.using(step="charge")
+    assert change([unnamed("a", declared=named), "wait"], [unnamed("b", declared=named), "wait"]).state == "completed"
+    assert ran == []
+
+
+@pytest.mark.parametrize(("aliases", "state"), [([], "stalled"), (["charge_v1"], "completed")])
+def test_a_task_that_no_longer_exists_stalls_unless_an_alias_keeps_it(engine, monkeypatch, aliases, state):
+    monkeypatch.setattr(registry, "_definitions", dict(registry._definitions))
+
+    def body():
+        ran.append("charged")
+
+    handle = start(program(unnamed(declared=task(name="charge_v1")(body)), "wait"))
+    engine.drain()
+    del registry._definitions["charge_v1"]
+    renamed = unnamed(declared=task(name="charge_v2", aliases=aliases)(body))
+    deploy(program(renamed, "wait") if aliases else program("wait", renamed))
+    handle.signal("go")
+    engine.drain()
+    assert (handle.state, ran) == (state, ["charged"])
+    assert aliases or "`aliases`" in handle.error
+
+
+def test_durations_and_options_stay_as_recorded_until_a_refresh(engine):
+    def version(days, timeout):
+        return lambda p: p.all(
+            [p.sleep("a", days * DAY), p.sleep("moved", days * DAY), p.run(slow(99 * DAY, timeout=timeout), "x")]
+        )
+
+    def timers():
+        return [(step.state, (step.due_at - began).days) for step in handle.steps[:2]]
+
+    began, handle = engine.now, start(version(7, 10))
+    engine.advance(4 * DAY)
+    handle.move_timer("moved", after_start=9 * DAY)
+    deploy(version(3, 20))
+    handle.signal("just to be decided")
+    engine.drain()
+    assert (timers(), Task.objects.get().timeout) == ([("waiting", 7), ("waiting", 9)], 10)
+    handle.refresh()
+    engine.drain()
+    assert (timers(), Task.objects.get().timeout) == ([("completed", 3), ("waiting", 9)], 20)
+
+
+def test_a_hold_that_the_code_no_longer_takes_is_released(engine):
+    async def held(p):
+        async with p.hold(exclusive="A"):
+            await p.signal("go")
+
+    handle = start(held)
+    engine.drain()
+    behind = do.using(exclusive="A").enqueue("behind")
+    deploy(program("wait"))
+    handle.refresh()
+    assert (behind.result(), handle.state) == ("behind", "running")
+
+
+def test_identity_ignores_the_order_of_keys_and_sets_and_added_defaults():
+    @dataclass
+    class Old:
+        a: int
+
+    @dataclass
+    class New:
+        a: int
+        b: int = 0
+
+    assert digest({"a": {9, 1}, "b": {"x": 1, "y": 2}}) == digest({"b": {"y": 2, "x": 1}, "a": {1, 9}})
+    assert digest(Old(1)) == digest(New(1)) != digest(New(1, 2))
+    assert len({digest(each) for each in ([1, 2], [2, 1], "1", 1, {"1": 1}, {1: 1})}) == 6
+
+
+def test_identity_ignores_how_arguments_were_passed(change):
+    assert change([unnamed("a", 1), "wait"], [unnamed(note=1, tag="a"), "wait"]).state == "completed"

@@ -1,0 +1,190 @@
+"""Processes on real workers and schedulers: the failures of other engines."""
+
+import os
+import signal
+import time
+
+import pytest
+
+import orchestrator
+from orchestrator import InvalidState
+from orchestrator.execution import transitions
+from orchestrator.execution.moves import Move
+from orchestrator.models import Context, Message, Process, State, Task
+from orchestrator.redis_link import link
+from tests.app import processes, tasks
+from tests.support import journal
+from tests.support.waiting import eventually, reaches, somebody_waits_for_a_lock
+
+SLOW_SWEEP = 600
+
+
+def test_a_join_whose_decision_missed_the_lock_is_requeued(cluster):
+    cluster.options["SWEEP_INTERVAL"] = SLOW_SWEEP
+    scheduler = cluster.scheduler()
+    cluster.worker(slots=3)
+    scheduler.wait_until(lambda: " ready" in scheduler.output())
+    handle = processes.fork_then_step.enqueue(["a", "b", "c"])
+    journal.open_latch("a", "b")
+    eventually(lambda: [step.state for step in handle.steps] == ["completed", "completed", "running"])
+
+    lock, decisions = f"{link().prefix}lock:{handle.id}", f"{link().prefix}decisions"
+    eventually(lambda: cluster.redis.set(lock, "somebody else", nx=True))
+    journal.open_latch("c")
+    requeues = set()
+    eventually(lambda: requeues.add(cluster.redis.zscore(decisions, handle.id)) or len(requeues - {None}) >= 2)
+    assert not journal.entries("after the join")
+    cluster.redis.delete(lock)
+    assert handle.result(60) == ["a", "b", "c"]
+
+
+def test_a_final_write_and_context_writes_win_their_version_races(cluster, elsewhere):
+    cluster.scheduler()
+    cluster.worker(slots=4)
+    handle = processes.fork_then_step.enqueue(["a"])
+    journal.seen("a")
+    step = orchestrator.get(handle.steps[0].id)
+    watchdogs_copy = Task.objects.get(id=step.id)
+    with elsewhere.transaction():  # the step's finish meets a tick's write
+        elsewhere.do(step.change, timeout=600)
+        journal.open_latch("a")
+        eventually(somebody_waits_for_a_lock)
+    assert handle.result(60) == ["a"]
+    assert not transitions.end_task(watchdogs_copy, Move(State.FAILED)) and step.state == "completed"
+
+    crowd = processes.crowd.enqueue(4, 25)
+    crowd.result(60)
+    assert Context.read(crowd.id) == {"count": 100, **{f"writer {n}": 24 for n in range(4)}}
+
+
+def test_a_decision_that_lost_its_race_commits_nothing_and_is_made_again(cluster):
+    cluster.options["SWEEP_INTERVAL"] = SLOW_SWEEP
+    cluster.worker()
+    handle = processes.counter.enqueue()
+    with pytest.raises(TimeoutError):
+        handle.update("add", 1000, key="k", timeout=0)
+    journal.seen("slow update")
+    Process.objects.get(id=handle.id).write(labels={"moved": "on"})
+    journal.open_latch("slow update")
+    assert (handle.update("add", 1000, key="k"), handle.update("add", 1)) == (1000, 1001)
+
+
+def test_an_update_is_answered_by_another_worker_when_the_one_with_the_cache_shuts_down(cluster, elsewhere):
+    cluster.options["SWEEP_INTERVAL"] = SLOW_SWEEP
+    first = cluster.worker(slots=1)
+    handle = processes.counter.enqueue()
+    assert handle.update("add", 1) == 1
+    first.signal(signal.SIGTERM)
+    assert first.process.wait(60) == 0
+    assert "closed 1 of 1 cached processes and handed over 0" in first.output() and "ERROR" not in first.output()
+    answer = elsewhere.begin(handle.update, "add", 2, timeout=60)
+    cluster.worker(slots=1)
+    assert (answer.result(60), journal.starts()) == (3, [])
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_an_update_in_flight_applies_once_when_its_child_is_killed(cluster, elsewhere, how):
+    if how == signal.SIGTERM:  # then the finalizer must hand it over, since no sweep will
+        cluster.options["SWEEP_INTERVAL"] = SLOW_SWEEP
+    cluster.scheduler()
+    handle = processes.counter.enqueue()
+    answer = elsewhere.begin(handle.update, "add", 1000, timeout=60)
+    child = journal.seen("slow update")["pid"]
+    os.kill(child, how)
+    eventually(lambda: not journal.is_alive(child))
+    journal.open_latch("slow update")
+    assert (answer.result(60), handle.update("add", 1)) == (1000, 1001)
+    assert ("handed over 1 decisions" in cluster.logs()) == (how == signal.SIGTERM)
+
+
+def test_a_deploy_that_stalls_a_run_is_mended_by_deploying_the_fix(cluster):
+    def deploy(version):
+        for role in cluster.roles:
+            role.kill_all()
+        (cluster.folder / "version").write_text(version)
+        cluster.scheduler(), cluster.worker(wait=False)
+
+    deploy("old")
+    handle = processes.deployed.enqueue()
+    eventually(lambda: handle.waiting_for == "signal")
+    deploy("unguarded")
+    handle.signal("go")
+    reaches(handle, "stalled")
+    deploy("guarded")
+    assert (handle.result(60), journal.starts()) == ("guarded", ["dump", "drop"])
+
+
+def test_a_join_ends_when_its_branches_are_killed_canceled_or_time_out(cluster):
+    cluster.scheduler()
+    cluster.worker(slots=4)
+    handle = processes.fork_then_step.enqueue(["killed", "canceled", "timed out", "fine"], timeout=600)
+    eventually(lambda: len(journal.starts()) == 4)
+    _, canceled, timed_out, _ = (orchestrator.get(step.id) for step in handle.steps)
+    os.kill(journal.seen("killed")["pid"], signal.SIGKILL)
+    canceled.cancel()
+    timed_out.change(timeout=0.01)
+    eventually(lambda: handle.progress.done == 3)
+    assert not journal.entries("after the join")
+    journal.open_latch("fine")
+    assert handle.result(60) == ["lost", "canceled", "timeout", "fine"]
+    assert (processes.fork.enqueue(0).result(60), processes.fork.enqueue(2500).result(120)) == (0, 2500 * 2499)
+
+
+def test_a_refund_never_overtakes_its_charge_and_a_retry_does_not_ship_a_refunded_order(cluster):
+    cluster.scheduler()
+    cluster.worker()
+    handle = processes.order.enqueue()
+    journal.seen("charge")
+    handle.cancel()
+    reaches(handle, "canceled")
+    assert journal.story() == ["charge start", "charge end", "refund start", "refund end"]
+    with pytest.raises(InvalidState, match="reset"):
+        handle.retry()
+
+    shipping = processes.shipping.enqueue()
+    reaches(shipping, "failed")
+    journal.open_latch("fixed")
+    shipping.retry()
+    shipping.result(60)
+    assert journal.starts()[2:] == ["pack", "ship", "ship"]
+
+
+def test_holds_timers_and_signals_survive_the_loss_of_redis(cluster):
+    cluster.scheduler()
+    cluster.worker()
+    first = processes.holder.enqueue("A", "first")
+    journal.seen("first 1")
+    second = processes.holder.enqueue("A", "second")
+    eventually(lambda: second.waiting_for == "resource")
+    outsider = tasks.job.using(exclusive="A").enqueue("outsider")
+    with cluster.redis_killed():
+        sleeper = processes.sleeper.enqueue(0.3)
+        first.signal("go"), second.signal("go")
+    outsider.result(60)
+    assert journal.starts() == ["first 1", "first 2", "second 1", "second 2", "outsider"]
+    assert sleeper.result(60) >= 0.3
+    eventually(lambda: not cluster.leftovers() and not Message.objects.filter(seen=False))
+
+
+def test_the_scheduler_breaks_a_true_cycle(cluster):
+    cluster.scheduler()
+    cluster.worker()
+    handles = [processes.crossing.enqueue(*names) for names in ("AB", "BA")]
+    eventually(lambda: all(handle.waiting_for == "signal" for handle in handles))
+    for handle in handles:
+        handle.signal("go")
+    eventually(lambda: sorted(handle.state for handle in handles) == ["completed", "failed"])
+
+
+def test_decisions_go_on_while_every_worker_slot_is_busy_and_a_runaway_stalls(cluster):
+    cluster.options["DECISION_TIMEOUT"] = 1
+    cluster.scheduler()
+    cluster.worker(slots=1)
+    tasks.job.enqueue("busy", latch=True)
+    journal.seen("busy")
+    runaway = processes.spinning.enqueue()
+    assert processes.counter.enqueue().update("add", 5) == 5
+    began = time.monotonic()
+    assert processes.sleeper.enqueue(0.5).result(60) >= 0.5 and time.monotonic() - began >= 0.5
+    reaches(runaway, "stalled")
+    assert "without awaiting" in runaway.error
