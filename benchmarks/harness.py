@@ -58,3 +58,12 @@ def idle_cpu(cluster, seconds=10):
 
 def megabytes(role):
     return sum(process.memory_info().rss for process in role.family()) / 2**20
+
+
+def show(rows):
+    """Prints (what, value, most allowed, unit) rows, and returns whether any missed its target."""
+    missed = False
+    for what, value, target, unit in rows:
+        missed |= value > target
+        print(f"{what:<72}{value:8.2f} {unit:<3} target {target}{' MISSED' * (value > target)}", flush=True)
+    return missed

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import contextmanager
 
-from benchmarks.harness import fresh_cluster, megabytes, seconds_for, servers, wait_until_synced
+from benchmarks.harness import fresh_cluster, megabytes, seconds_for, servers, show, wait_until_synced
 from tests.app.tasks import add, job
 from tests.support import journal
 from tests.support.cluster import frozen, signal_each
@@ -102,7 +102,5 @@ def main():
         for scenario in (killed_child, killed_worker, lost_redis, due_tomorrow, no_workers):
             with fresh_cluster(stack, LEASE=LEASE, SWEEP_INTERVAL=SWEEP) as cluster:
                 cluster.scheduler()
-                for what, value, target, unit in scenario(cluster):
-                    missed |= value > target
-                    print(f"{what:<66}{value:6.2f} {unit:<2} target {target}{' MISSED' * (value > target)}", flush=True)
+                missed |= show(scenario(cluster))
     return missed

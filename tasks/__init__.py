@@ -1,5 +1,5 @@
 """This deployment's own tasks and processes: the worked examples."""
 
-from tasks import mirror
+from tasks import backup, mirror, reminder
 
-__all__ = ["mirror"]
+__all__ = ["backup", "mirror", "reminder"]

@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import Permanent, current, task
+from orchestrator import Permanent, Process, current, process, task
 from tasks import files
 
 
@@ -62,3 +62,27 @@ def verify(source: Path, mirror: Path) -> int:
             raise Permanent(f"{name} does not match its checksum.")
         current().progress(done, len(index), name)
     return len(index.keys() & published.keys())
+
+
+@task
+def discover(source: Path, only: list[str] | None = None) -> list[str]:
+    folders = (path for path in source.iterdir() if path.is_dir() and path.name != "__pycache__")
+    return sorted(path.name for path in folders if only is None or path.name in only)
+
+
+@dataclass
+class Released:
+    repos: int
+    files: int
+    checked_against_publisher: int
+
+
+@process
+async def release(p: Process, source: Path, mirror: Path, only: list[str] | None = None) -> Released:
+    repos = await p.run(discover, source, only)
+    await p.all(p.run(sync, source, mirror, repo) for repo in repos)
+    # Under one hold, so that no sync comes between the index and its check.
+    async with p.hold(exclusive=f"mirror:{mirror}"):
+        indexed = await p.run(publish, mirror)
+        checked = await p.run(verify, source, mirror)
+    return Released(len(repos), indexed, checked)

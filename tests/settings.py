@@ -3,6 +3,8 @@
 import os
 import secrets
 
+from psycopg import IsolationLevel
+
 os.environ.setdefault("DATABASE_URL", "postgres://%2Fnonexistent/orchestrator")
 os.environ.setdefault("REDIS_URL", "unix:///nonexistent")
 os.environ.setdefault("SECRET_KEY", secrets.token_hex())
@@ -11,3 +13,6 @@ from orchestrator.site.settings import *  # noqa: F403
 
 INSTALLED_APPS = [*INSTALLED_APPS, "tests.app"]  # noqa: F405
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+if os.environ.get("TEST_DATABASE_OPTIONS"):
+    DATABASES["default"]["OPTIONS"].update(pool=True, isolation_level=IsolationLevel.REPEATABLE_READ)  # noqa: F405

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 
+import orchestrator
 from orchestrator import Failed
 from orchestrator.models import Attempt, Task
 from tests.app import tasks
@@ -37,9 +38,10 @@ def test_plain_json_comes_back_exactly():
     assert repr(tasks.echo.enqueue(value).result(60)) == repr(value)
 
 
-def test_an_async_body_runs_and_can_use_the_orm():
-    assert tasks.async_job.enqueue("async").result(60) == 1
-    assert entries("async") == 1
+def test_an_async_body_runs_and_can_use_the_orm_and_its_context():
+    handle = tasks.async_job.enqueue("async")
+    assert (handle.result(60), entries("async")) == (1, 1)
+    assert orchestrator.get(handle.context["next"]).result(60) == 2
 
 
 def test_a_task_stored_under_a_former_name_runs(monkeypatch):

@@ -11,7 +11,8 @@ def test_every_fault_once(cluster):
 
 
 def test_without_postgresqls_check_the_checker_objects(cluster):
-    report = run_chaos(cluster, seed=1, tasks=1200, fault_count=6, without_check=True, kinds=[Faults.flush_redis])
+    report = run_chaos(cluster, seed=1, tasks=1200, fault_count=4, without_check=True, kinds=[Faults.flush_redis])
+    # A dozen callers die before they tell the gate, and only that check keeps others from overtaking theirs.
     assert report.findings["order inversions"], str(report)
 
 
@@ -21,6 +22,8 @@ def test_the_checker_sees_each_kind_of_wrong():
     assert checker.overlaps(claims, [("a", 1, 4), ("b", 3, 5)]) == [("r", "a", "b")]
     assert checker.overlaps(claims, [("b", 1, 4), ("b", 3, 5)]) == [("being b", "b", "b")]
     assert checker.inversions(claims, [("c", 1, 2), ("a", 3, 4)]) == [("r", "a", "c")]
+    assert checker.broken_holds({"p": ("r", "ac"), "q": ("r", "b")}, [("a", 1, 2), ("b", 3, 4), ("c", 5, 6)])
+    assert checker.stages_out_of_order([["ab", "c"]], [("a", 1, 2), ("b", 1, 4), ("c", 3, 5)]) == [("b", "c")]
     states = {"a": "completed", "b": "waiting", "c": "canceled"}
     assert [tag for tag, _ in checker.lost(states, set(), [])] == ["a", "b", "c"]
     assert checker.wrong_writes(states, "abc", ["a", "a", "c"]) == [("a", 2), ("c", 1)]

@@ -175,3 +175,12 @@ def test_a_database_without_our_functions_says_to_migrate():
         with pytest.raises(Unavailable, match="orchestrator migrate"):
             add.enqueue(1)
         transaction.set_rollback(True)
+
+
+def test_a_caller_whose_connection_died_connects_again(elsewhere):
+    add.enqueue(1)
+    backend = connection.connection.info.backend_pid
+    elsewhere.do(lambda: connection.cursor().execute("SELECT pg_terminate_backend(%s, 60000)", [backend]))
+    with pytest.raises(Unavailable):
+        add.enqueue(1)
+    assert add.enqueue(1).state == "waiting"

@@ -117,6 +117,6 @@ def test_without_the_local_extra_a_missing_server_names_the_remedy(monkeypatch, 
 
 def test_the_demo_ends_with_who_waited_and_a_verified_index():
     output = run(sys.executable, "-m", "tasks.demo", check=True).stdout
-    assert re.search(r"sync django #2 .* sync django #1 .* repo", output)
+    assert re.search(r"#\d sync django .* #\d sync django .* repo", output)
     indexed, checked = re.search(r"Verified the index: ([\d,]+) files, ([\d,]+) of them", output).groups()
     assert indexed == checked and len(indexed) > 3

@@ -48,11 +48,10 @@ def test_a_body_that_swallows_everything_is_dead_before_its_resources_pass_on(ho
     assert (handle.state, handle.attempts) == ("canceled" if how == "cancel" else "failed", 1)
 
 
-def test_a_stopped_body_whose_threads_go_on_is_killed():
-    handle = tasks.threaded.using(exclusive="A").enqueue("a")
-    journal.seen("a")
-    handle.cancel()
-    assert tasks.successor.using(exclusive="A").enqueue("a").result(60) == []
+def test_a_hook_that_hangs_after_an_atomic_commit_is_still_watched():
+    handle = tasks.hooked.using(timeout=1).enqueue("a")
+    eventually(lambda: not journal.is_alive(journal.seen("a")["pid"]))
+    assert handle.state == "completed"
 
 
 def test_a_body_that_holds_the_gil_still_times_out():

@@ -1,9 +1,10 @@
 """Each sweeper alone, with the test in the worker's place."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from django.db import transaction
+from django.db import Error, OperationalError, transaction
 from django.utils import timezone
 
 import locking
@@ -190,3 +191,32 @@ def test_two_starts_that_race_for_the_same_resources_do_not_both_win(lease, else
     eventually(somebody_waits_for_a_lock)
     block.__exit__(None, None, None)
     assert set(rival.result(60)) == {ticket_of(other)}
+
+
+def test_a_resting_holder_canceled_while_redis_is_away_is_released_by_the_sync(lease, monkeypatch):
+    resting, behind = locked.enqueue_many([{"a": 1}] * 2)
+    transitions.publish(end(start(picked(), lease).task, Outcome.POLL))
+    drain(sync.sweep)
+    with monkeypatch.context() as patch:
+        patch.setattr(line, "release", lambda *args, **kwargs: None)
+        resting.cancel()
+    assert picked() is None
+    drain(sync.sweep)
+    assert picked() == ticket_of(behind)
+
+
+def test_a_scheduler_that_freezes_in_a_transaction_holds_no_other_up_for_long(elsewhere):
+    drain(sync.sweep)
+    add.enqueue(1)
+    frozen = database.own_transaction()
+    elsewhere.do(frozen.__enter__)
+    elsewhere.do(lambda: SyncState.load().write(mark=1))
+
+    def synced():
+        with suppress(OperationalError):
+            sync.sweep()
+        return Ticket.objects.get().synced
+
+    eventually(synced)
+    with pytest.raises(Error):
+        elsewhere.do(frozen.__exit__, None, None, None)

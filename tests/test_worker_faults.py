@@ -3,13 +3,14 @@
 import os
 import signal
 import time
+import uuid
 
 import pytest
 
 from orchestrator import Failed, InvalidState
 from orchestrator.execution import endings, transitions
 from orchestrator.execution.stored_context import StoredContext
-from orchestrator.models import Attempt, Holding, Outcome, SyncState, Task, Worker
+from orchestrator.models import Attempt, Holding, Outcome, SyncState, Task, Ticket, Worker
 from tests.app import tasks
 from tests.app.models import Entry
 from tests.app.tasks import add, job
@@ -218,3 +219,21 @@ def test_nothing_piles_up_while_workers_are_down(cluster):
         time.sleep(0.01)
     lists = [key for key in cluster.redis.keys() if cluster.redis.type(key) == "list"]
     assert sum(map(cluster.redis.llen, lists)) == 2
+
+
+def test_a_stopped_body_whose_work_goes_on_in_an_old_thread_is_killed(cluster):
+    cluster.worker(slots=1, ORCHESTRATOR_STOP_GRACE="600")
+    tasks.threaded.enqueue("").result(60)
+    handle = tasks.threaded.using(exclusive="A").enqueue("a")
+    journal.seen("a")
+    handle.cancel()
+    assert (tasks.successor.using(exclusive="A").enqueue("a").result(60), handle.state) == ([], "canceled")
+
+
+def test_children_share_no_connection_and_atomic_bodies_work_under_a_hosts_database_options(cluster):
+    cluster.scheduler(TEST_DATABASE_OPTIONS="1")
+    cluster.worker(slots=3, TEST_DATABASE_OPTIONS="1")
+    handles = tasks.reporting_writer.using(exclusive=lambda: uuid.uuid4().hex).enqueue_many([{"tag": "a"}] * 3)
+    eventually(lambda: all(handle.progress for handle in handles) and not Ticket.objects.filter(synced=False))
+    journal.open_latch("a")
+    assert len({handle.result(60) for handle in handles}) == 3

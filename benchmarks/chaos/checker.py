@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise, product
 
 
 @dataclass
@@ -49,14 +50,35 @@ def overlaps(claims, spans):
 
 def inversions(claims, spans):
     """`claims` is in the order of enqueueing. Each task must begin after earlier rivals were last at work."""
-    times = defaultdict(list)
-    for tag, first, last in spans:
-        times[tag] += first, last
+    times = _times(spans)
     by_resource = defaultdict(list)
     for tag in claims:
         for resource, exclusive in claims[tag].items() if tag in times else ():
             by_resource[resource].append((min(times[tag]), max(times[tag]), exclusive, tag))
     return [found for resource, users in by_resource.items() for found in _too_early(resource, users)]
+
+
+def broken_holds(holds, spans):
+    """From the first step inside a hold to the last, nothing inside another hold of that resource is at work."""
+    times = _times(spans)
+    whole = [
+        (tag, min(seen), max(seen))
+        for tag, (_, steps) in holds.items()
+        if (seen := [at for each in steps for at in times[each]])
+    ]
+    return overlaps({tag: {held: True} for tag, (held, _) in holds.items()}, whole)
+
+
+def stages_out_of_order(processes, spans):
+    """No step of a process begins before those of its stage before were last at work."""
+    times = _times(spans)
+    return [
+        (earlier, later)
+        for stages in processes
+        for before, after in pairwise(stages)
+        for earlier, later in product(before, after)
+        if max(times[earlier], default=0) > min(times[later], default=float("inf"))
+    ]
 
 
 def lost(states, canceled, journal):
@@ -71,6 +93,13 @@ def lost(states, canceled, journal):
 def wrong_writes(states, atomic, writes):
     counts = Counter(writes)
     return [(tag, counts[tag]) for tag in atomic if counts[tag] != (states[tag] == "completed")]
+
+
+def _times(spans):
+    times = defaultdict(list)
+    for tag, first, last in spans:
+        times[tag] += first, last
+    return times
 
 
 def _too_early(resource, users):

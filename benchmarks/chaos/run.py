@@ -10,12 +10,14 @@ from benchmarks.chaos import checker
 from benchmarks.chaos.faults import Faults
 from orchestrator.apps import install_functions
 from orchestrator.claims import line
-from orchestrator.models import Task
-from tests.app.chaos import chaotic
+from orchestrator.models import Process, Task
+from tests.app.chaos import chaotic, chaotic_process
 from tests.app.models import Entry
 from tests.support import journal
 
 RESOURCES = 60
+TASKS_PER_PROCESS = 40
+HELD_RESOURCES = 5
 TIME_TO_SETTLE = 120
 NO_CHECK = """
 CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint) RETURNS bigint[] LANGUAGE sql AS
@@ -30,13 +32,15 @@ class Producer(threading.Thread):
         super().__init__()
         self.rng, self.count = rng, count
         self.allowed = 0
-        self.claims, self.ids, self.atomic = {}, {}, set()
+        self.claims, self.ids, self.atomic, self.processes = {}, {}, set(), {}
 
     def run(self):
         for number in range(self.count):
             while number >= self.allowed:
                 time.sleep(0.01)
             self.enqueue(f"t{number}")
+            if number % TASKS_PER_PROCESS == 0:
+                self.start_process(f"p{number}")
             time.sleep(0.003)
         connections.close_all()
 
@@ -58,13 +62,24 @@ class Producer(threading.Thread):
         )
         seconds = rng.choices([0, 0.01, 0.05, 0.5], [50, 40, 9.5, 0.5])[0]
         caller_dies_after_commit = rng.random() < 0.01
-        while tag not in self.ids:
-            try:
-                with mock.patch.object(line, "enter") if caller_dies_after_commit else nullcontext():
-                    self.ids[tag] = call.enqueue(tag, seconds, mischief, atomic).id
-            except Error:
-                connection.close()
-                time.sleep(0.1)
+        with mock.patch.object(line, "enter") if caller_dies_after_commit else nullcontext():
+            self.ids[tag] = _insist(lambda: call.enqueue(tag, seconds, mischief, atomic)).id
+
+    def start_process(self, tag):
+        width, held = self.rng.randint(0, 4), f"h{self.rng.randrange(HELD_RESOURCES)}"
+        handle = _insist(lambda: chaotic_process.using(key=tag).enqueue(tag, width, held))
+        _insist(lambda: handle.signal("go", tag, key="once"))
+        self.processes[tag] = handle, width, held
+
+
+def _insist(action):
+    """As a caller would who cannot know whether its commit went through. The keys make that safe."""
+    while True:
+        try:
+            return action()
+        except Error:
+            connection.close()
+            time.sleep(0.1)
 
 
 def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, kinds=Faults.KINDS):
@@ -92,18 +107,27 @@ def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, kinds=F
     state_of = {str(id): state for id, state in Task.objects.values_list("id", "state")}
     states = {tag: state_of.get(id) for tag, id in producer.ids.items()}
     canceled = {tag for tag, id in producer.ids.items() if id in faults.canceled}
+    claims, atomic, holds, order = dict(producer.claims), set(producer.atomic), {}, []
+    for tag, (handle, width, held) in producer.processes.items():
+        stages = [[f"{tag}.fork{n}" for n in range(width)], [f"{tag}.held0"], [f"{tag}.held1"], [f"{tag}.child"]]
+        outcome = "completed" if handle.state == "completed" and handle.result() == tag else f"process {handle.state}"
+        steps = [step for stage in stages for step in stage]
+        states.update(dict.fromkeys(steps, outcome))
+        claims.update({step: {} for step in steps})
+        atomic.update(steps)
+        holds[tag] = held, steps[-3:-1]
+        order.append(stages)
     minutes = (time.monotonic() - began) / 60
     entries = journal.entries()
     spans = checker.spans_of(entries, faults.lapses)
     return checker.Report(
-        f"Seed {seed}: {tasks:,} tasks, {len(spans):,} attempts, {fault_count} faults, {minutes:.1f} minutes",
+        f"Seed {seed}: {tasks:,} tasks, {len(holds):,} processes, {len(spans):,} attempts, {fault_count} faults, "
+        f"{minutes:.1f} minutes",
         {
             "tasks lost": checker.lost(states, canceled, entries),
-            "overlaps": checker.overlaps(producer.claims, spans),
-            "order inversions": checker.inversions(producer.claims, spans),
-            "doubled atomic writes": checker.wrong_writes(
-                states, producer.atomic, Entry.objects.values_list("text", flat=True)
-            ),
+            "overlaps": checker.overlaps(claims, spans) + checker.broken_holds(holds, spans),
+            "order inversions": checker.inversions(claims, spans) + checker.stages_out_of_order(order, spans),
+            "doubled atomic writes": checker.wrong_writes(states, atomic, Entry.objects.values_list("text", flat=True)),
             "resources left held": cluster.leftovers(),
             "workers that hung": [each.output()[-300:] for each in faults.told_to_stop if each.process.poll() is None],
         },
@@ -116,7 +140,7 @@ def _settle(cluster, faults):
     while time.monotonic() < since + TIME_TO_SETTLE:
         faults.restart_the_dead()
         with suppress(Error):
-            unfinished = Task.objects.filter(finished_at=None).count()
+            unfinished = sum(model.objects.filter(finished_at=None).count() for model in (Task, Process))
             if (
                 not unfinished
                 and not cluster.leftovers()

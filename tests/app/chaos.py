@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from orchestrator import PollAgain, current, task
+from orchestrator import PollAgain, Process, current, process, task
 from tests.app.models import Entry
 from tests.support import journal
 
@@ -40,3 +40,22 @@ def chaotic(tag: str, seconds: float, mischief: str, writes: bool) -> None:
                 work(30)
     work(0 if mischief == "hang" else seconds)
     journal.note(tag, "end", **attempt)
+
+
+writing = chaotic.using(atomic=True)
+
+
+@process
+async def chaotic_child(p: Process, tag: str) -> None:
+    await p.run(writing, tag, 0, "", True)
+
+
+@process
+async def chaotic_process(p: Process, tag: str, width: int, held: str) -> str:
+    await p.all(p.run(writing, f"{tag}.fork{n}", 0.01, "raise" if n == 2 else "", True) for n in range(width))
+    async with p.hold(exclusive=held):
+        await p.run(writing.using(exclusive=held), f"{tag}.held0", 0, "", True)
+        await p.sleep("nap", 0.02)
+        await p.run(writing, f"{tag}.held1", 0, "", True)
+    await p.run(chaotic_child, f"{tag}.child")
+    return (await p.first(p.signal("go"), p.sleep("never", 86400)))[1]

@@ -4,8 +4,8 @@ import enum
 import os
 import signal
 import subprocess
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +20,8 @@ from orchestrator import Permanent, PollAgain, current, task
 from tests.app import chaos, processes  # noqa: F401 - workers load only this module
 from tests.app.models import Entry
 from tests.support import journal
+
+THREADS = ThreadPoolExecutor(1)
 
 
 def note_start(tag, **details):
@@ -119,6 +121,7 @@ async def async_job(tag: str, latch: bool = False) -> int:
         while latch and not journal.is_open(tag):
             await asyncio.sleep(0.005)
         await Entry.objects.acreate(text=tag)
+        current().context.apply(lambda values: values.update(next=add.enqueue(1).id))
     finally:
         journal.note(tag, "end")
     return current().number
@@ -131,9 +134,10 @@ def host_app_name() -> str:
 
 @task
 def spawner(tag: str, stubborn: bool = False) -> None:
-    """Leaves subprocesses behind, one of them orphaned."""
+    """Leaves subprocesses behind, some orphaned and one in a session of its own."""
     orphan = int(subprocess.check_output("sleep 600 >/dev/null & echo $!", shell=True))
-    note_start(tag, subprocesses=[subprocess.Popen(["sleep", "600"]).pid, orphan])
+    escaped = int(subprocess.check_output("setsid sleep 600 >/dev/null & echo $!", shell=True))
+    note_start(tag, subprocesses=[subprocess.Popen(["sleep", "600"]).pid, orphan, escaped])
     while stubborn and current().number == 1:
         with suppress(BaseException):
             time.sleep(600)
@@ -143,10 +147,10 @@ def spawner(tag: str, stubborn: bool = False) -> None:
 
 @task
 def threaded(tag: str) -> None:
-    thread = threading.Thread(target=time.sleep, args=[600])
-    thread.start()
+    """Works in a pool's thread, which an earlier body may have started."""
+    work = THREADS.submit(time.sleep, 600 if tag else 0)
     note_start(tag)
-    time.sleep(600)
+    work.result()
 
 
 @task
@@ -237,3 +241,17 @@ def slow_query(tag: str) -> None:
 @task
 def canceler(id: str) -> None:
     orchestrator.get(id).cancel()
+
+
+@task(atomic=True)
+def hooked(tag: str) -> None:
+    transaction.on_commit(lambda: (note_start(tag), time.sleep(600)))
+
+
+@task(atomic=True)
+def reporting_writer(tag: str) -> int:
+    current().progress(1, 2)
+    journal.wait_at_latch(tag)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return cursor.fetchone()[0]

@@ -1,0 +1,77 @@
+"""How the cost of processes grows with their length, width and number, and how promptly they wake."""
+
+import time
+from statistics import median, quantiles
+
+from benchmarks.harness import fresh_cluster, idle_cpu, megabytes, seconds_for, servers, show
+from orchestrator.models import Message, Process, Step
+from tests.app.processes import chain, counter, fork, sleeper
+from tests.app.tasks import job
+from tests.support import journal
+
+SLEEPERS = 100_000
+SLOTS = 4
+
+
+def growth(cluster):
+    for what, declared in (("step of a chain", chain), ("branch of a fork", fork)):
+
+        def cost(size, declared=declared):
+            return seconds_for(declared.enqueue(size).result) / size
+
+        before, large, after = [cost(1000), cost(1000)], cost(10_000), [cost(1000), cost(1000)]
+        small = median(before + after)
+        yield f"A {what} of 10,000, against {small * 1000:.1f} ms at 1,000", large / small, 1.5, "x"
+
+
+def sleeping(cluster):
+    def put_to_sleep(count):
+        sleeper.enqueue_many([{"seconds": 7 * 86400}] * count)
+        while Process.objects.filter(state="running", position=0).exists():
+            time.sleep(1)
+
+    put_to_sleep(3000)  # fills the bounded caches
+    memory, cpu = sum(map(megabytes, cluster.roles)), idle_cpu(cluster)
+    put_to_sleep(SLEEPERS)
+    time.sleep(90)  # for autovacuum
+    yield (
+        f"{SLEEPERS:,} asleep: memory of worker and scheduler, against before",
+        sum(map(megabytes, cluster.roles)) / memory,
+        1.05,
+        "x",
+    )
+    yield f"    idle CPU, beyond the {cpu:.1%} of one core before", 100 * (idle_cpu(cluster) - cpu), 1, "%"
+
+
+def timers(cluster):
+    for handle in sleeper.enqueue_many({"seconds": 0.1 + n / 40} for n in range(200)):
+        handle.result()
+    delivered = dict(Message.objects.filter(kind="outcome").values_list("step", "delivered_at"))
+    late = [(delivered[id] - due).total_seconds() * 1000 for id, due in Step.objects.values_list("id", "due_at")]
+    yield f"200 timers: the latest, with a median of {median(late):.0f} ms", max(late), 250, "ms"
+    yield "    fired early", sum(each < 0 for each in late), 0, ""
+
+
+def updates(cluster):
+    job.enqueue_many([{"tag": "busy", "latch": True}] * SLOTS)
+    journal.seen("busy", times=SLOTS)
+    handle = counter.enqueue()
+    times = [1000 * seconds_for(lambda: handle.update("add", 1)) for _ in range(200)]
+    yield (
+        f"An update while every slot is busy: 95th percentile, median {median(times):.0f} ms",
+        quantiles(times, n=20)[-1],
+        100,
+        "ms",
+    )
+
+
+def main():
+    missed = False
+    with servers() as stack:
+        for scenario in (timers, updates, growth, sleeping):
+            with fresh_cluster(stack) as cluster:
+                scheduler = cluster.scheduler()
+                cluster.worker(slots=SLOTS)
+                scheduler.wait_until(lambda scheduler=scheduler: " ready" in scheduler.output())
+                missed |= show(scenario(cluster))
+    return missed
