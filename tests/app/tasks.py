@@ -245,7 +245,7 @@ def canceler(id: str) -> None:
 
 @task(atomic=True)
 def hooked(tag: str) -> None:
-    transaction.on_commit(lambda: (note_start(tag), time.sleep(600)))
+    transaction.on_commit(lambda: (journal.note(tag, "start"), time.sleep(600)))
 
 
 @task(atomic=True)
