@@ -1,3 +1,4 @@
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
@@ -19,6 +20,7 @@ class OrchestratorConfig(AppConfig):
     def ready(self) -> None:
         post_migrate.connect(install_functions, sender=self)
         checks.register(check_settings, checks.Tags.database, checks.Tags.compatibility)
+        import_module("orchestrator.operations.bulk")  # which is a task too
         registry.discover()
 
 

@@ -112,6 +112,12 @@ def own_transaction(isolation: str = "READ COMMITTED") -> Iterator[None]:
         yield
 
 
+def limit_lock_waits() -> None:
+    """For the rest of the transaction."""
+    with connection().cursor() as cursor:
+        cursor.execute("SET LOCAL lock_timeout = '1s'")
+
+
 def try_transaction_lock(name: str) -> bool:
     with connection().cursor() as cursor:
         cursor.execute("SELECT pg_try_advisory_xact_lock(hashtext(%s))", [f"orchestrator {name}"])

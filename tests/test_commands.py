@@ -47,7 +47,7 @@ def test_run_prints_the_result_or_fails(cluster):
     ("arguments", "message"),
     [
         (["tests.app.tasks.ad"], "Did you mean tests.app.tasks.add"),
-        (["tests.app.tasks.add", "--input", "{a: 1}"], "--input is not JSON"),
+        (["tests.app.tasks.add", "--input", "{a: 1}"], "is not JSON"),
         (["tests.app.tasks.add", "--input", "[1, 2]"], "must be a JSON object"),
         (["tests.app.tasks.add", "--input", '{"a": "x"}'], "Argument 'a'"),
     ],

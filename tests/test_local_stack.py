@@ -103,7 +103,15 @@ def test_dev_serves_everything_avoids_taken_ports_and_keeps_its_data(project, st
 
         with started(project, "dev", until="Ctrl-C", **settings):
             environment["DJANGO_SETTINGS_MODULE"] = "orchestrator.site.settings"
-            again = run(sys.executable, "-c", script, re.search(r"tasks.add (\S+)", done.stderr)[1], cwd=project, env=environment, check=True)
+            again = run(
+                sys.executable,
+                "-c",
+                script,
+                re.search(r"tasks.add (\S+)", done.stderr)[1],
+                cwd=project,
+                env=environment,
+                check=True,
+            )
         assert again.stdout == "3\n"
 
 

@@ -10,7 +10,9 @@ import orchestrator
 from orchestrator import InvalidState
 from orchestrator.execution import transitions
 from orchestrator.execution.moves import Move
-from orchestrator.models import Context, Message, Process, State, Task
+from orchestrator.models import Context, Message, Operation, Process, State, Task
+from orchestrator.operations import bulk
+from orchestrator.operations.record import By
 from orchestrator.redis_link import link
 from tests.app import processes, tasks
 from tests.support import journal
@@ -188,3 +190,29 @@ def test_decisions_go_on_while_every_worker_slot_is_busy_and_a_runaway_stalls(cl
     assert processes.sleeper.enqueue(0.5).result(60) >= 0.5 and time.monotonic() - began >= 0.5
     reaches(runaway, "stalled")
     assert "without awaiting" in runaway.error
+
+
+def test_a_bulk_run_survives_a_kill_in_the_middle_of_a_batch_and_applies_once_to_each(cluster, elsewhere):
+    scheduler = cluster.scheduler(ORCHESTRATOR_LEASE="3")
+    handles = processes.sleeper.using(run_after=3600).enqueue_many([{"seconds": 1}] * 130)
+    with elsewhere.transaction():
+        elsewhere.do(handles[120].pause)
+        run = orchestrator.get(bulk.start("pause", [Process.objects.all()], By(), {}))
+        eventually(somebody_waits_for_a_lock)
+        scheduler.kill_all()
+    cluster.scheduler()
+    assert run.result(60) == {"applied": 129, "refused": 1}
+    assert Operation.objects.filter(action="pause").count() == Process.objects.filter(state="paused").count() == 130
+
+
+def test_an_operator_ends_or_changes_a_running_step_and_resets_its_process(cluster):
+    cluster.scheduler()
+    cluster.worker(slots=3)
+    handle = processes.fork_then_step.enqueue(["a", "b", "c"])
+    eventually(lambda: len(journal.starts()) == 3)
+    handle.reset(".")
+    eventually(lambda: len(journal.starts()) == 6)
+    assert [each["event"] for each in journal.entries()] == ["start"] * 3 + ["end"] * 3 + ["start"] * 3
+    first, second, third = (orchestrator.get(step.id) for step in handle.steps)
+    first.complete("by hand"), second.fail("no"), third.change(total_timeout=0.01)
+    assert handle.result(60) == ["by hand", "operator", "timeout"]

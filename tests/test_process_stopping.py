@@ -4,6 +4,7 @@ import pytest
 
 import orchestrator
 from orchestrator import Canceled, Failed, InvalidState, Permanent
+from orchestrator.models import Operation
 from tests.support.scripted import broken, code, deploy, do, ran, scripted, slow, start, states
 
 pytestmark = pytest.mark.usefixtures("engine")
@@ -67,8 +68,8 @@ def test_a_second_cancel_does_nothing_and_a_cancel_spares_a_losers_clean_up(engi
     handle.cancel()
     engine.advance(10)
     assert (handle.state, ran) == ("canceled", ["refund", "outer"])
-    with pytest.raises(InvalidState):
-        handle.cancel()
+    handle.cancel()
+    assert (handle.state, Operation.objects.count()) == ("canceled", 1)
 
 
 def test_a_step_that_another_branch_waits_for_outlives_a_loser(engine):

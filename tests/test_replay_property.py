@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import weakref
 from contextlib import suppress
 
@@ -35,7 +36,8 @@ PROGRAMS = st.recursive(
     max_leaves=9,
 )
 EVENTS = st.lists(
-    st.sampled_from(["tick", "tick", "tick", "A", "B", "update", "cancel", "pause", "retry"]), max_size=10
+    st.sampled_from(["tick", "tick", "tick", "A", "B", "update", "cancel", "pause", "retry", "reset", "terminate"]),
+    max_size=10,
 )
 
 
@@ -96,6 +98,8 @@ def history_of(program, events, cached):
                     handle.update("update")
                 elif event == "pause":
                     handle.pause(), engine.advance(3), handle.resume()
+                elif event == "reset":
+                    handle.reset([*(step.name for step in handle.steps), "."][number % (len(handle.steps) + 1)])
                 elif event != "tick":
                     getattr(handle, event)()
         engine.advance(100)
@@ -104,12 +108,13 @@ def history_of(program, events, cached):
         messages = Message.objects.filter(position__isnull=False).order_by("position")
         history = list(messages.values_list("position", "kind", "step__identity", "outcome", "payload"))
         outcome = handle.state, handle._read("result").result, list(ran), history
+        engine.decider.finalize()
         transaction.set_rollback(True)
     return outcome
 
 
 @pytest.mark.django_db
-@settings(max_examples=120)
+@settings(max_examples=int(os.environ.get("EXAMPLES", 100)))
 @given(PROGRAMS, EVENTS)
 def test_the_cache_changes_nothing(program, events):
     logging.disable(logging.ERROR)

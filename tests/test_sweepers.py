@@ -88,6 +88,7 @@ def test_a_loss_in_the_middle_of_a_sync_is_noticed(monkeypatch, moment):
         repair.reconcile(numbers)
         if moment == "after":
             link().client.flushall()
+        return set()
 
     with monkeypatch.context() as patch:
         patch.setattr(sync, "reconcile", lossy)

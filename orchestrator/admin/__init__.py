@@ -1,5 +1,5 @@
-"""The Django admin's pages. They only read."""
+"""The Django admin as the console. It reads rows, and changes them only through operations."""
 
-from orchestrator.admin import tasks, workers
+from orchestrator.admin import overview, processes, records, resources, tasks
 
-__all__ = ["tasks", "workers"]
+__all__ = ["overview", "processes", "records", "resources", "tasks"]

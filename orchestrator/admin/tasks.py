@@ -1,91 +1,46 @@
 from typing import Any
-from uuid import UUID
 
 from django.contrib import admin
-from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import reverse
-from django.utils.html import format_html_join
 
-from orchestrator.admin.base import ReadOnly, preformatted
+from orchestrator.admin import filters
+from orchestrator.admin.base import number_in
+from orchestrator.admin.work import MOST_ROWS, WorkAdmin, actions_for
 from orchestrator.api.task_handle import TaskHandle
-from orchestrator.definitions.limits import storable
-from orchestrator.models import Attempt, Task
+from orchestrator.models import Attempt, BulkTarget, State, Task
+from orchestrator.operations import bulk
+from orchestrator.operations.resources import places_of
 
-
-class AttemptInline(ReadOnly, admin.TabularInline):  # type: ignore[type-arg]
-    model = Attempt
-    ordering = ["number"]
-    fields = readonly_fields = ("number", "worker_name", "started_at", "ended_at", "outcome", "progress", "details")
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return True  # whoever may see the task
-
-    def details(self, attempt: Attempt) -> str:
-        return preformatted(attempt.traceback or attempt.error)
+OPEN = ("cancel", "change", "complete", "fail")
 
 
 @admin.register(Task)
-class TaskAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
-    list_display = ["id", "name", "state", "queue", "attempts", "created_at", "finished_at"]
-    list_filter = ["state"]
-    search_fields = ["name"]
-    search_help_text = "An id, or part of a name."
-    ordering = ["-id"]
-    show_full_result_count = False
-    inlines = [AttemptInline]
-    fieldsets = [
-        (None, {"fields": ["id", "name", "state", "waiting_for", "blocked_by", "needs", "labels", "key"]}),
-        ("Call", {"fields": ["input", "output", "error"]}),
-        ("Times", {"fields": ["created_at", "due_at", "started_at", "finished_at"]}),
-        (
-            "Options",
-            {
-                "fields": [
-                    "queue",
-                    "priority",
-                    "retries",
-                    "crash_retries",
-                    "timeout",
-                    "heartbeat_timeout",
-                    "total_timeout",
-                    "atomic",
-                ]
-            },
-        ),
-    ]
+class TaskAdmin(WorkAdmin):
+    OFFERED = {
+        **dict.fromkeys((State.SCHEDULED, State.WAITING, State.RUNNING), OPEN),
+        **dict.fromkeys((State.FAILED, State.CANCELED), ("retry", "purge")),
+        State.STOPPING: (),
+        State.COMPLETED: ("purge",),
+    }
+    actions = actions_for(Task)
+    list_display = ["linked", "badge", "queue", "attempts", "labeled", "created", "took"]
+    list_filter = [filters.StateFilter, filters.LabelFilter, filters.ResourceFilter, filters.NameFilter]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Task]:
-        return Task.objects.defer("arguments", "result", "resources").order_by("-id")
-
-    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Task], search_term: str) -> Any:
-        try:
-            return queryset.filter(id=UUID(search_term.strip())), False
-        except ValueError:
-            return super().get_search_results(request, queryset, search_term)
-
-    def waiting_for(self, task: Task) -> str:
-        return TaskHandle[Any](task.id).waiting_for or "-"
-
-    def blocked_by(self, task: Task) -> str:
-        rows = (
-            (
-                reverse("admin:orchestrator_task_change", args=[each.id]),
-                each.id,
-                "holds" if each.holding else "waits for",
-                storable(each.resource),
+    def details(self, request: HttpRequest, task: Task) -> dict[str, Any]:
+        details: dict[str, Any] = {
+            "progress": TaskHandle[Any](task.id).progress,
+            "attempts": Attempt.objects.filter(task=task).order_by("-number")[:MOST_ROWS],
+            "places": places_of(task, MOST_ROWS) if task.ticket else [],
+            "resources": list(task.resource_modes.items())[:MOST_ROWS],
+        }
+        if task.name == bulk.NAME:
+            tally, page = bulk.tally_of(task.id), number_in(request, "page")
+            refused = BulkTarget.objects.filter(bulk_id=task.id, applied=False).order_by("target_id")
+            details.update(
+                tally=tally,
+                notes=tally.notes.most_common(10),
+                refusals=tally.refusals.most_common(10),
+                refused=refused[(page - 1) * MOST_ROWS : page * MOST_ROWS],
+                next_page=page + 1 if page * MOST_ROWS < tally.refused else None,
             )
-            for each in TaskHandle[Any](task.id).blocked_by
-        )
-        return format_html_join("", '<div><a href="{}">{}</a> {} {}</div>', rows) or "-"
-
-    def needs(self, task: Task) -> str:
-        modes = ((storable(name), "exclusive" if mode else "shared") for name, mode in task.resource_modes.items())
-        return format_html_join("", "<div>{} ({})</div>", modes) or "-"
-
-    def input(self, task: Task) -> str:
-        return preformatted(task.arguments)
-
-    @admin.display(description="Result")
-    def output(self, task: Task) -> str:
-        return preformatted(task.result)
+        return details

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from orchestrator.definitions.durations import Duration
 from orchestrator.execution.current import Progress
 from orchestrator.models import Process, State, Step, Task, Ticket
 from orchestrator.operations import processes
-from orchestrator.operations.record import By
+from orchestrator.operations.record import By, NothingToDo
 from orchestrator.processes.records import WORK, Kind
 
 R = TypeVar("R")
@@ -101,7 +102,8 @@ class ProcessHandle(Handle[R]):
 
     def cancel(self, reason: str = "") -> None:
         """Stop its open steps, and then let its code clean up."""
-        processes.cancel(self._id, By(reason))
+        with suppress(NothingToDo):
+            processes.cancel(self._id, By(reason))
 
     def terminate(self, reason: str = "") -> None:
         """Stop its open steps, and run no more of its code."""
@@ -128,7 +130,7 @@ class ProcessHandle(Handle[R]):
         processes.move_timer(self._id, By(reason), name, at, after_start)
 
     def _steps(self) -> QuerySet[Step]:
-        return Step.objects.filter(process=self._id).order_by("number")
+        return Step.objects.filter(process=self._id).order_by("position", "turn", "number")
 
     def _waiting_holds(self) -> QuerySet[Step]:
         return self._steps().filter(ticket__in=Ticket.objects.filter(holding=False).values("number"))

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -11,7 +12,7 @@ from orchestrator.execution.current import Progress
 from orchestrator.models import Attempt, State, Task, Ticket
 from orchestrator.models.base import Clock
 from orchestrator.operations import tasks
-from orchestrator.operations.record import By
+from orchestrator.operations.record import By, NothingToDo
 
 R = TypeVar("R")
 
@@ -57,7 +58,8 @@ class TaskHandle(Handle[R]):
 
     def cancel(self, reason: str = "") -> None:
         """Work that has not started is canceled at once. A running body is stopped first."""
-        tasks.cancel(self._id, By(reason))
+        with suppress(NothingToDo):
+            tasks.cancel(self._id, By(reason))
 
     def retry(self, reason: str = "") -> None:
         tasks.retry(self._id, By(reason))

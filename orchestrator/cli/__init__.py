@@ -44,6 +44,9 @@ def execute(arguments: Namespace) -> None:
     except (Refusal, OrchestratorError, ImproperlyConfigured) as error:
         complain(str(error))
         status = 1
+    except BrokenPipeError:  # as in `orchestrator list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
     except KeyboardInterrupt:
         status = 130
     if status:

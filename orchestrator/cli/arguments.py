@@ -1,21 +1,32 @@
 """The commands and their options."""
 
 import os
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import Any
 
+from orchestrator.definitions import typed
 from orchestrator.definitions.options import check_queue
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
+Command = Callable[[str, str, str], ArgumentParser]
 
 
 def add_commands(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, handler: str, summary: str) -> ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.set_defaults(handler=handler)
+        subparser.add_argument("--settings", help=SUPPRESS)  # manage.py has dealt with it
         return subparser
 
+    _add_roles(command)
+    _add_readers(command)
+    _add_operations(command)
+
+
+def _add_roles(command: Command) -> None:
     def role(name: str, summary: str) -> ArgumentParser:
         subparser = command(name, f"roles:{name}", summary)
         subparser.add_argument("--log-level", type=str.lower, choices=LOG_LEVELS, default="info")
@@ -30,17 +41,113 @@ def add_commands(parser: ArgumentParser) -> None:
 
     worker = role("worker", "Run tasks. SIGTERM drains it; a second one, or SIGQUIT, hands its work back.")
     worker.add_argument("-c", "--concurrency", type=_positive, default=os.cpu_count(), metavar="N", help="slots")
-    worker.add_argument(
-        "-Q", "--queues", type=_queues, metavar="A,B", help="by default, every queue that a task declares"
-    )
+    worker.add_argument("-Q", "--queues", type=_explained(_queues), metavar="A,B", help="by default, all declared ones")
     worker.add_argument("-n", "--name", help="as shown in the admin and Flower")
 
-    role("scheduler", "Run the sweepers. Any number of schedulers may run.")
+    role("scheduler", "Run the sweepers, and decide processes. Any number of schedulers may run.")
     for name, summary, port in (("web", "Serve the admin.", 8000), ("flower", "Serve Flower.", 5555)):
         role(name, summary).add_argument("--bind", type=_address, default=("127.0.0.1", port), metavar="HOST:PORT")
 
-    health = command("health", "health:health", "Exit with 1 if work cannot run.")
-    health.add_argument("--json", action="store_true")
+
+def _add_readers(command: Command) -> None:
+    def reader(name: str, summary: str) -> ArgumentParser:
+        subparser = command(name, f"{'listing' if name == 'list' else name}:main", summary)
+        subparser.add_argument("--json", action="store_true")
+        return subparser
+
+    reader("status", "Show counts, workers, contended resources and what needs attention.")
+    reader("health", "Exit with 1 if work cannot run.")
+    _add_filter(reader("list", "List tasks and processes, newest first.")).add_argument(
+        "--limit", type=_positive, default=50
+    )
+    reader("show", "Show one task or process in full.").add_argument("id", metavar="ID")
+    _add_filter(reader("why", "Name the root causes that keep work from ending, and their remedies."))
+
+
+def _add_operations(command: Command) -> None:
+    def operation(name: str, summary: str, *options: tuple[str, dict[str, Any]]) -> None:
+        subparser = _add_filter(command(name, "operate:main", summary))
+        names = [subparser.add_argument(flag, default=SUPPRESS, **details).dest for flag, details in options]
+        subparser.set_defaults(option_names=names)
+        subparser.add_argument("--reason", default="", help="goes into the record")
+        subparser.add_argument("--json", action="store_true")
+        consent = subparser.add_mutually_exclusive_group()
+        consent.add_argument("--dry-run", action="store_true", help="count what would happen, and change nothing")
+        consent.add_argument("--yes", action="store_true", help="go ahead on all that match the filter")
+
+    def given(parse: Callable[[str], Any], metavar: str, **details: Any) -> dict[str, Any]:
+        return {"type": _explained(parse), "metavar": metavar, **details}
+
+    timeout = given(typed.parse_timeout, "DURATION", help="or none")
+    operation("cancel", "Stop work. A process cleans up first.")
+    operation("retry", "Run failed or canceled work again.")
+    operation("pause", "Let a process begin nothing new.")
+    operation(
+        "resume",
+        "Continue a paused or stalled process.",
+        ("--accept", {"action": "store_true", "help": "consent to changed code"}),
+    )
+    operation("terminate", "Stop a process, with no clean-up.")
+    operation(
+        "signal",
+        "Send a process a signal.",
+        ("--signal", given(str, "NAME", required=True, dest="signal_name")),
+        ("--payload", given(typed.parse_json, "JSON")),
+        ("--signal-key", given(str, "KEY", help="a repeat of it sends nothing")),
+    )
+    operation(
+        "reset",
+        "Take a process back to a step.",
+        ("--step", given(str, "NAME", required=True, help="bill#3 is the third bill, and . is the step that it is at")),
+    )
+    operation("refresh", "Make a process adopt the deployed code's durations, timeouts and retries.")
+    operation(
+        "move-timer",
+        "Move a process's timer.",
+        ("--timer", given(str, "NAME", required=True)),
+        ("--at", given(typed.parse_moment, "MOMENT")),
+        ("--after-start", given(typed.parse_duration, "DURATION")),
+    )
+    operation("complete", "Complete a task by hand.", ("--result", given(typed.parse_json, "JSON")))
+    operation("fail", "Fail a task by hand.")
+    operation(
+        "change",
+        "Change a task that has not ended.",
+        *((flag, timeout) for flag in ("--timeout", "--heartbeat-timeout", "--total-timeout")),
+        ("--retries", given(int, "N", help="the new total")),
+        ("--run-after", given(typed.parse_duration_or_moment, "WHEN")),
+    )
+    operation("purge", "Delete finished work.")
+
+
+def _add_filter(parser: ArgumentParser) -> ArgumentParser:
+    parser.add_argument("ids", nargs="*", metavar="ID")
+    group = parser.add_argument_group("filter")
+    group.add_argument("--name")
+    group.add_argument("--kind", choices=("task", "process"))
+    group.add_argument("--state", action="extend", type=_states, default=[], metavar="A,B")
+    group.add_argument("--label", action="append", type=_label, default=[], metavar="K=V")
+    group.add_argument("--resource")
+    group.add_argument("--key")
+    group.add_argument("--at-step", metavar="NAME")
+    group.add_argument("--changed", metavar="MARKER", help="p.changed gave True")
+    group.add_argument("--unchanged", metavar="MARKER", help="p.changed gave False")
+    group.add_argument(
+        "--before", type=_explained(typed.parse_past), metavar="WHEN", help="created before a moment, or that long ago"
+    )
+    return parser
+
+
+def _explained(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """argparse would replace a ValueError's message with one of its own."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return convert
 
 
 def _positive(text: str) -> int:
@@ -50,13 +157,21 @@ def _positive(text: str) -> int:
 
 
 def _queues(text: str) -> list[str]:
-    try:
-        names = [check_queue("A queue's name", name) for name in text.replace(",", " ").split()]
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
+    names = [check_queue("A queue's name", name) for name in text.replace(",", " ").split()]
     if not names:
-        raise ArgumentTypeError("name at least one queue")
+        raise ValueError("name at least one queue")
     return list(dict.fromkeys(names))
+
+
+def _states(text: str) -> list[str]:
+    return text.lower().replace("cancelled", "canceled").replace(",", " ").split() or [text]
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not a label. Write it like tenant=42")
+    return name, value
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from orchestrator.cli.terminal import printable
 from orchestrator.operations.health import check_health
 
 
-def health(arguments: Namespace) -> int:
+def main(arguments: Namespace) -> int:
     checks = check_health()
     healthy = all(check.ok for check in checks)
     if arguments.json:

@@ -21,6 +21,7 @@ from orchestrator.cli.local import bring_up, uses_local_stack
 from orchestrator.cli.terminal import Refusal, console, printable
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Call
+from orchestrator.definitions.typed import parse_json
 from orchestrator.errors import Failed
 from orchestrator.local.home import running_dev_environment
 from orchestrator.local.stack import Stack, stack_for_this_program
@@ -40,15 +41,11 @@ def run(arguments: Namespace) -> None:
         _run(_checked_call(arguments), None)
 
 
-def parse_json(option: str, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"""{option} is not JSON: {error}. Quote it like this: '{{"name": "value"}}'""") from None
-
-
 def _checked_call(arguments: Namespace) -> Call:
-    values = parse_json("--input", arguments.input.strip() or "{}")
+    try:
+        values = parse_json(arguments.input.strip() or "{}")
+    except ValueError as error:
+        raise Refusal(f"--input: {error}") from None
     if not isinstance(values, dict):
         raise Refusal("""--input must be a JSON object that names the arguments, such as '{"a": 1}'.""")
     set_django_up()

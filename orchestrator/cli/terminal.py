@@ -1,9 +1,15 @@
 """Output for people. Users' text stays text: it can neither move the cursor nor carry markup."""
 
+import json
 import logging
 import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
+from django.core.serializers.json import DjangoJSONEncoder
+from django.utils.timezone import localtime
 from rich.console import Console
+from rich.table import Table
 
 
 class Refusal(Exception):
@@ -32,3 +38,35 @@ def start_logging(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"))
     logging.basicConfig(level=level.upper(), handlers=[handler])
+
+
+def cell(value: object) -> str:
+    """A value on one line."""
+    if isinstance(value, datetime):
+        return f"{localtime(value):%Y-%m-%d %H:%M:%S %Z}"
+    if isinstance(value, dict):
+        value = " ".join(f"{name}={item}" for name, item in value.items())
+    elif isinstance(value, list):
+        value = ", ".join(value)
+    return "" if value is None else printable(str(value)).replace("\n", "\\n")
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Iterable[object]], title: str = "", empty: str = "") -> None:
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold", min_width=36 if column == "Id" else None)
+    for row in rows:
+        table.add_row(*map(cell, row))
+    if table.row_count:
+        screen = console()
+        if not screen.is_terminal:
+            screen.width = 10_000  # one row to a line, for grep
+        if title:
+            screen.print(f"\n{title}", style="underline")
+        screen.print(table)
+    elif empty:
+        print(empty)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, cls=DjangoJSONEncoder))

@@ -11,9 +11,14 @@ from orchestrator.definitions.definition import Definition
 from orchestrator.errors import NotFound
 
 _definitions: dict[str, Definition] = {}
+_internal: dict[str, Definition] = {}
 
 
-def register(definition: Definition) -> None:
+def register(definition: Definition, *, internal: bool = False) -> None:
+    """An internal one can be run, but not started by name."""
+    if internal:
+        _internal[definition.name] = definition
+        return
     for name in definition.names:
         # The same origin comes again when a module is reloaded.
         if name in _definitions and _definitions[name].origin != definition.origin:
@@ -24,7 +29,7 @@ def register(definition: Definition) -> None:
 
 
 def known(name: str) -> Definition | None:
-    return _definitions.get(name)
+    return _definitions.get(name) or _internal.get(name)
 
 
 def named(name: str) -> Definition:
@@ -45,6 +50,10 @@ def discover() -> None:
 
 def everything() -> set[Definition]:
     return set(_definitions.values())
+
+
+def names() -> list[str]:
+    return sorted([*_definitions, *_internal])
 
 
 def queues() -> list[str]:

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from orchestrator.models import Task
+from django.db.models.functions import Coalesce
+
+from orchestrator.models import Attempt, Task
+from orchestrator.models.base import seconds_until
+
+TIMES_OUT = "times out at once"
 
 
 def change_options(task: Task, options: Mapping[str, Any]) -> None:
@@ -13,3 +18,12 @@ def change_options(task: Task, options: Mapping[str, Any]) -> None:
         limit = values["total_timeout"]
         values["deadline"] = None if limit is None else task.started_at + timedelta(seconds=limit)
     task.write(**values)
+
+
+def times_out_at_once(task: Task, options: Mapping[str, Any]) -> bool:
+    ages = Attempt.objects.filter(id=task.fence or 0).annotate(
+        timeout=seconds_until("started_at"), heartbeat_timeout=Coalesce(seconds_until("heartbeat__at"), "timeout")
+    )
+    spent: dict[str, Any] = dict(ages.values("timeout", "heartbeat_timeout").first() or {})
+    spent["total_timeout"] = Task.objects.values_list(seconds_until("started_at"), flat=True).get(id=task.id)
+    return any(options.get(name) and ago is not None and -ago >= options[name] for name, ago in spent.items())

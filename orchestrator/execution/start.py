@@ -9,7 +9,7 @@ from collections import deque
 from typing import NamedTuple
 from uuid import UUID
 
-from orchestrator import database
+from orchestrator import database, metrics
 from orchestrator.claims import line, repair
 from orchestrator.conf import settings
 from orchestrator.models import Task
@@ -46,6 +46,7 @@ def start(number: int, lease: int) -> Started | None:
         case "later":
             line.put_back(number, holding=answer["holding"], delay=answer["delay"])
         case "refused":
+            metrics.count("refused_starts")
             logger.debug("PostgreSQL refused ticket %s because of %s.", number, answer["blockers"])
             link().tolerate(lambda: repair.reconcile(answer["blockers"]))
             line.put_back(number, holding=False)

@@ -68,6 +68,23 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Minute",
+            fields=[
+                ("start", models.DateTimeField(primary_key=True, serialize=False)),
+                ("completed", models.BigIntegerField(default=0)),
+                ("failed", models.BigIntegerField(default=0)),
+                (
+                    "started",
+                    models.BigIntegerField(default=0, help_text="How many of them had a start, and so a waiting time."),
+                ),
+                ("waited", models.FloatField(default=0, help_text="Seconds, in all.")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Operation",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -94,6 +111,7 @@ class Migration(migrations.Migration):
                     models.BigIntegerField(help_text="The last ticket entered, during a rebuild.", null=True),
                 ),
                 ("rebuilds", models.BigIntegerField(default=0)),
+                ("counted_until", models.DateTimeField(null=True)),
                 ("synced_at", models.DateTimeField(null=True)),
                 ("leases_checked_at", models.DateTimeField(null=True)),
             ],
@@ -108,6 +126,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.TextField()),
                 ("queues", models.JSONField()),
+                ("names", models.JSONField(default=list, help_text="The tasks and processes that it knows.")),
                 ("slots", models.IntegerField()),
                 ("draining", models.BooleanField(default=False)),
                 ("started_at", models.DateTimeField(db_default=orchestrator.models.base.Clock())),
@@ -115,7 +134,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "abstract": False,
-                "default_permissions": ("view",),
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -137,6 +156,31 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="BulkTarget",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "bulk_id", "target_id", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("bulk_id", models.UUIDField()),
+                ("target_id", models.UUIDField()),
+                ("is_process", models.BooleanField()),
+                ("applied", models.BooleanField(help_text="Unset until its turn has come.", null=True)),
+                ("note", models.TextField(db_default="")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("applied", None)), fields=["bulk_id", "target_id"], name="orch_bulk_pending"
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -257,7 +301,7 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "processes",
                 "abstract": False,
-                "default_permissions": ("view",),
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -268,7 +312,14 @@ class Migration(migrations.Migration):
                 ("kind", models.TextField()),
                 ("identity", models.TextField()),
                 ("name", models.TextField()),
+                (
+                    "branch",
+                    models.TextField(
+                        help_text="Such as 2.1: the first branch of the second branch. Empty in the main one."
+                    ),
+                ),
                 ("position", models.IntegerField(help_text="Of the message whose delivery began it.")),
+                ("turn", models.IntegerField(help_text="Its order among the steps that this delivery began.")),
                 (
                     "trouble",
                     models.IntegerField(
@@ -277,6 +328,12 @@ class Migration(migrations.Migration):
                 ),
                 ("state", models.TextField(help_text="Open until its outcome has been delivered.")),
                 ("stopping", models.BooleanField(db_default=False)),
+                (
+                    "parked",
+                    models.BooleanField(
+                        db_default=False, help_text="It is not begun yet or, for a hold, not had again yet."
+                    ),
+                ),
                 (
                     "excused",
                     models.BooleanField(
@@ -452,6 +509,10 @@ class Migration(migrations.Migration):
                 ("timeout", models.FloatField(null=True)),
                 ("heartbeat_timeout", models.FloatField(null=True)),
                 ("atomic", models.BooleanField(default=False)),
+                (
+                    "joined_at",
+                    models.DateTimeField(help_text="When it joined the line, before its first start.", null=True),
+                ),
                 ("ticket", models.BigIntegerField(help_text="Its ticket, while it is in the line.", null=True)),
                 ("fence", models.BigIntegerField(help_text="Its attempt, while one runs.", null=True)),
                 ("attempts", models.IntegerField(db_default=0)),
@@ -489,8 +550,12 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "permissions": [
+                    ("view_task", "Can view tasks and processes"),
+                    ("operate", "Can start and operate on tasks and processes"),
+                ],
                 "abstract": False,
-                "default_permissions": ("view",),
+                "default_permissions": (),
             },
         ),
         migrations.AddField(
@@ -596,9 +661,52 @@ class Migration(migrations.Migration):
                 to="orchestrator.worker",
             ),
         ),
+        migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name_plural": "overview",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("orchestrator.worker",),
+        ),
+        migrations.CreateModel(
+            name="Resource",
+            fields=[],
+            options={
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("orchestrator.worker",),
+        ),
         migrations.AddIndex(
             model_name="process",
             index=models.Index(fields=["state", "id"], name="orch_process_state"),
+        ),
+        migrations.AddIndex(
+            model_name="process",
+            index=models.Index(fields=["name", "id"], name="orch_process_name"),
+        ),
+        migrations.AddIndex(
+            model_name="process",
+            index=models.Index(condition=models.Q(("key__isnull", False)), fields=["key"], name="orch_process_by_key"),
+        ),
+        migrations.AddIndex(
+            model_name="process",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="orch_process_finished"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="process",
+            index=orchestrator.models.base.Contains(
+                condition=models.Q(("labels", {}), _negated=True), fields=["labels"], name="orch_process_labels"
+            ),
         ),
         migrations.AddIndex(
             model_name="process",
@@ -675,8 +783,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="step",
             index=models.Index(
-                condition=models.Q(("state", "open"), ("in_hold", True)), fields=["id"], name="orch_step_in_hold"
+                condition=models.Q(models.Q(("state", "open"), ("parked", True), _connector="OR"), ("in_hold", True)),
+                fields=["id"],
+                name="orch_step_in_hold",
             ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=orchestrator.models.base.Contains(
+                condition=models.Q(("resource_keys__isnull", False)),
+                fields=["resource_keys"],
+                name="orch_step_resources",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(condition=models.Q(("kind", "changed")), fields=["name"], name="orch_step_marker"),
         ),
         migrations.AddConstraint(
             model_name="step",
@@ -742,6 +864,26 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="task",
+            index=models.Index(fields=["name", "id"], name="orch_task_name"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(condition=models.Q(("key__isnull", False)), fields=["key"], name="orch_task_by_key"),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="orch_task_finished"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=orchestrator.models.base.Contains(
+                condition=models.Q(("labels", {}), _negated=True), fields=["labels"], name="orch_task_labels"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
             index=models.Index(
                 condition=models.Q(("parent__isnull", False)), fields=["parent"], name="orch_task_parent"
             ),
@@ -758,6 +900,14 @@ class Migration(migrations.Migration):
             model_name="task",
             index=models.Index(
                 condition=models.Q(("state", "scheduled")), fields=["due_at", "id"], name="orch_task_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="task",
+            index=orchestrator.models.base.Contains(
+                condition=models.Q(("resource_keys__isnull", False)),
+                fields=["resource_keys"],
+                name="orch_task_resources",
             ),
         ),
         migrations.AddConstraint(

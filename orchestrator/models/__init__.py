@@ -5,10 +5,13 @@ and one made while a table was empty would scan it for every task once it has gr
 """
 
 from orchestrator.models.attempt import Attempt, Heartbeat, Outcome
+from orchestrator.models.bulk_target import BulkTarget
 from orchestrator.models.context import Context
 from orchestrator.models.line import Claim, Departure, Holding, Ticket
 from orchestrator.models.message import Message
+from orchestrator.models.minute import Minute
 from orchestrator.models.operation import Operation
+from orchestrator.models.pages import Overview, Resource
 from orchestrator.models.process import Process, Wish
 from orchestrator.models.step import Step
 from orchestrator.models.sync_state import SyncState
@@ -19,16 +22,20 @@ from orchestrator.models.worker import Worker
 __all__ = [
     "FINAL",
     "Attempt",
+    "BulkTarget",
     "Claim",
     "Context",
     "Departure",
     "Heartbeat",
     "Holding",
     "Message",
+    "Minute",
     "Operation",
     "Outcome",
+    "Overview",
     "Process",
     "Reason",
+    "Resource",
     "State",
     "Step",
     "SyncState",

@@ -21,7 +21,7 @@ class Row(models.Model):
 
     class Meta:
         abstract = True
-        default_permissions: ClassVar[tuple[str, ...]] = ()
+        default_permissions = ()
 
 
 class Clock(models.Func):
@@ -51,3 +51,10 @@ def link_to(model: str, related_name: str, **options: Any) -> Any:
     return models.ForeignKey(
         model, models.DO_NOTHING, related_name=related_name, db_constraint=False, db_index=False, **options
     )
+
+
+class Contains(models.Index):
+    """A GIN index. Django's own would need django.contrib.postgres to be installed."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **options: Any) -> Any:
+        return super().create_sql(model, schema_editor, " USING gin", **options)

@@ -1,9 +1,10 @@
 from django.db import models
 from django.db.models import Q
 
-from orchestrator.models.base import Row, link_to
+from orchestrator.models.base import Contains, Row, link_to
 
 OPEN = Q(state="open")
+WAITS_IN_HOLD = (OPEN | Q(parked=True)) & Q(in_hold=True)
 
 
 class Step(Row):
@@ -15,10 +16,13 @@ class Step(Row):
     kind = models.TextField()
     identity = models.TextField()
     name = models.TextField()
+    branch = models.TextField(help_text="Such as 2.1: the first branch of the second branch. Empty in the main one.")
     position = models.IntegerField(help_text="Of the message whose delivery began it.")
+    turn = models.IntegerField(help_text="Its order among the steps that this delivery began.")
     trouble = models.IntegerField(null=True, help_text="The position of the last failure that its branch had seen.")
     state = models.TextField(help_text="Open until its outcome has been delivered.")
     stopping = models.BooleanField(db_default=False)
+    parked = models.BooleanField(db_default=False, help_text="It is not begun yet or, for a hold, not had again yet.")
     excused = models.BooleanField(db_default=False, help_text="It is no reason for a stall if it goes unreached.")
     value = models.TextField(null=True)
     started_at = models.DateTimeField()
@@ -42,7 +46,9 @@ class Step(Row):
         indexes = [
             models.Index(fields=["target_id"], condition=OPEN & Q(target_id__isnull=False), name="orch_step_target"),
             models.Index(fields=["process", "due_at"], condition=OPEN, name="orch_step_open"),
-            models.Index(fields=["id"], condition=OPEN & Q(in_hold=True), name="orch_step_in_hold"),
+            models.Index(fields=["id"], condition=WAITS_IN_HOLD, name="orch_step_in_hold"),
+            Contains(fields=["resource_keys"], condition=Q(resource_keys__isnull=False), name="orch_step_resources"),
+            models.Index(fields=["name"], condition=Q(kind="changed"), name="orch_step_marker"),
         ]
 
     def __str__(self) -> str:

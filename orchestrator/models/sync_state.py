@@ -10,6 +10,7 @@ class SyncState(Versioned):
     mark = models.BigIntegerField(default=0, help_text="Redis has lost data if its own mark is lower.")
     rebuilt_up_to = models.BigIntegerField(null=True, help_text="The last ticket entered, during a rebuild.")
     rebuilds = models.BigIntegerField(default=0)
+    counted_until = models.DateTimeField(null=True)
     synced_at = models.DateTimeField(null=True)
     leases_checked_at = models.DateTimeField(null=True)
 

@@ -3,6 +3,7 @@ import json
 from django.db import models
 from django.db.models import Q
 
+from orchestrator.models.base import Contains
 from orchestrator.models.work import FINAL, State, Work, exactly_when
 
 ACTIVE = (State.RUNNING, State.STOPPING)
@@ -22,6 +23,7 @@ class Task(Work):
     heartbeat_timeout = models.FloatField(null=True)
     atomic = models.BooleanField(default=False)
 
+    joined_at = models.DateTimeField(null=True, help_text="When it joined the line, before its first start.")
     ticket = models.BigIntegerField(null=True, help_text="Its ticket, while it is in the line.")
     fence = models.BigIntegerField(null=True, help_text="Its attempt, while one runs.")
     attempts = models.IntegerField(db_default=0)
@@ -31,6 +33,10 @@ class Task(Work):
     wish = models.TextField(null=True, choices=State, help_text="The state that it gets once its body has stopped.")
 
     class Meta(Work.Meta):
+        permissions = [
+            ("view_task", "Can view tasks and processes"),
+            ("operate", "Can start and operate on tasks and processes"),
+        ]
         constraints = [
             *Work.Meta.constraints,
             models.CheckConstraint(
@@ -45,6 +51,7 @@ class Task(Work):
         indexes = [
             *Work.Meta.indexes,
             models.Index(fields=["due_at", "id"], condition=Q(state=State.SCHEDULED), name="orch_task_due"),
+            Contains(fields=["resource_keys"], condition=Q(resource_keys__isnull=False), name="orch_task_resources"),
         ]
 
     @property

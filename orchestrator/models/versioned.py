@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from django.db import models
 
+from orchestrator import metrics
 from orchestrator.conf import settings
 from orchestrator.errors import StaleWrite
 from orchestrator.models.base import Row
@@ -55,6 +56,7 @@ class Versioned(Row):
             try:
                 return write()
             except StaleWrite:
+                metrics.count("version_conflicts")
                 self.reload()
 
     def reload(self) -> None:

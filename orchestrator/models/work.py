@@ -8,7 +8,7 @@ from django.db import models
 from django.db.models import Q
 
 from orchestrator.definitions.ids import new_id
-from orchestrator.models.base import Clock, link_to
+from orchestrator.models.base import Clock, Contains, link_to
 from orchestrator.models.versioned import Versioned
 
 
@@ -74,7 +74,6 @@ class Work(Versioned):
 
     class Meta(Versioned.Meta):
         abstract = True
-        default_permissions = ("view",)
         constraints = [
             models.UniqueConstraint(
                 fields=["key_digest"],
@@ -88,6 +87,12 @@ class Work(Versioned):
         ]
         indexes = [
             models.Index(fields=["state", "id"], name="orch_%(class)s_state"),
+            models.Index(fields=["name", "id"], name="orch_%(class)s_name"),
+            models.Index(fields=["key"], condition=Q(key__isnull=False), name="orch_%(class)s_by_key"),
+            models.Index(
+                fields=["finished_at"], condition=Q(finished_at__isnull=False), name="orch_%(class)s_finished"
+            ),
+            Contains(fields=["labels"], condition=~Q(labels={}), name="orch_%(class)s_labels"),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="orch_%(class)s_parent"),
             models.Index(
                 fields=["deadline"],

@@ -8,13 +8,11 @@ class Worker(Row):
 
     name = models.TextField()
     queues = models.JSONField()
+    names = models.JSONField(default=list, help_text="The tasks and processes that it knows.")
     slots = models.IntegerField()
     draining = models.BooleanField(default=False)
     started_at = models.DateTimeField(db_default=Clock())
     expires_at = models.DateTimeField()
-
-    class Meta(Row.Meta):
-        default_permissions = ("view",)
 
     def __str__(self) -> str:
         return self.name

@@ -10,7 +10,7 @@ from orchestrator.conf import settings
 from orchestrator.errors import Unavailable
 from orchestrator.models import SyncState, Worker
 from orchestrator.models.base import Now, seconds_until
-from orchestrator.redis_link import link
+from orchestrator.redis_link import NoRedis, link
 
 
 class Check(NamedTuple):
@@ -31,6 +31,8 @@ def check_health() -> list[Check]:
         checks += [Check("postgresql", True, "reachable"), _check_sweep(last_sweep)]
     except Unavailable as error:
         checks.append(Check("postgresql", False, str(error)))
+    if isinstance(link(), NoRedis):
+        return checks
     try:
         backlog = link().gate.backlog()
         checks.append(Check("redis", True, "reachable"))

@@ -2,7 +2,7 @@
 
 import getpass
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -24,6 +24,13 @@ class By(NamedTuple):
     actor: str | None = None
 
 
+class Effect(NamedTuple):
+    id: UUID
+    applied: bool
+    note: str
+    """Why not or, if it was, what follows at once."""
+
+
 @contextmanager
 def operation(model: type[W], id: UUID, action: str, by: By, details: str = "") -> Iterator[W]:
     """Joins the caller's transaction. If the block raises, nothing is changed or recorded."""
@@ -36,10 +43,13 @@ def operation(model: type[W], id: UUID, action: str, by: By, details: str = "") 
 
 
 def record(id: UUID, action: str, by: By, details: str = "") -> None:
+    record_many([id], action, by, details)
+
+
+def record_many(ids: Iterable[UUID], action: str, by: By, details: str) -> None:
     texts = {"actor": by.actor or system_user(), "reason": str(by.reason), "details": details}
-    Operation.objects.create(
-        target_id=id, action=action, **{name: storable(text, LONGEST_TEXT) for name, text in texts.items()}
-    )
+    columns = {name: storable(text, LONGEST_TEXT) for name, text in texts.items()}
+    Operation.objects.bulk_create(Operation(target_id=id, action=action, **columns) for id in ids)
 
 
 def require(work: Work, action: str, *states: str) -> None:
@@ -54,3 +64,7 @@ def system_user() -> str:
     except (KeyError, OSError):  # a container's user may have no name
         user = "unnamed"
     return f"{user}@{socket.gethostname()}"
+
+
+class NothingToDo(InvalidState):
+    """A repeat that the interface says does nothing. Handles swallow it, and reports count it as no change."""

@@ -15,7 +15,7 @@ from orchestrator.definitions.limits import check_name, check_stored_name, shown
 from orchestrator.definitions.options import check_key, check_labels
 from orchestrator.models import Process, State, Step, Task, Work
 from orchestrator.models.line import resource_key
-from orchestrator.operations.processes import named
+from orchestrator.operations.steps import named
 from orchestrator.processes.records import Kind
 
 W = TypeVar("W", bound=Work)
@@ -73,6 +73,8 @@ class Selection:
             "id__in": self.ids,
         }
         rows = model.objects.filter(**{name: value for name, value in conditions.items() if value is not None})
+        if self.labels:
+            rows = rows.exclude(labels={})  # as in the index
         if self.resource is not None:
             uses = Q(resource_keys__contains=[resource_key(self.resource)])
             rows = rows.filter(uses if model is Task else Q(id__in=Step.objects.filter(uses).values("process")))
@@ -89,12 +91,19 @@ class Selection:
         """Oldest first, a page at a time."""
         return heapq.merge(*(self._pages(model) for model in self.models()), key=lambda each: each[0])
 
+    def querysets(self) -> list[QuerySet[Any]]:
+        return [self.of(model) for model in self.models()]
+
     def _pages(self, model: type[Work]) -> Iterator[tuple[UUID, type[Work]]]:
-        ids = self.of(model).order_by("id").values_list("id", flat=True)
-        page = list(ids[:PAGE])
-        while page:
-            yield from ((id, model) for id in page)
-            page = list(ids.filter(id__gt=page[-1])[:PAGE]) if len(page) == PAGE else []
+        return ((id, model) for page in pages_of(self.of(model), PAGE) for id in page)
+
+
+def pages_of(rows: QuerySet[Any], size: int) -> Iterator[list[UUID]]:
+    ids = rows.order_by("id").values_list("id", flat=True)
+    page = list(ids[:size])
+    while page:
+        yield page
+        page = list(ids.filter(id__gt=page[-1])[:size]) if len(page) == size else []
 
 
 def as_states(state: str | Iterable[str] | None) -> list[str]:

@@ -1,5 +1,6 @@
 """Operations on one task."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -17,7 +18,7 @@ from orchestrator.execution.moves import Move
 from orchestrator.execution.storing import key_to_retake
 from orchestrator.models import Reason, State, Task, Ticket
 from orchestrator.models.base import Clock, from_now
-from orchestrator.operations.record import By, operation, require
+from orchestrator.operations.record import By, NothingToDo, operation, require
 
 OPEN = (State.SCHEDULED, State.WAITING, State.RUNNING)
 CHANGEABLE = ("timeout", "heartbeat_timeout", "total_timeout", "retries", "run_after")
@@ -25,9 +26,10 @@ CHANGEABLE = ("timeout", "heartbeat_timeout", "total_timeout", "retries", "run_a
 
 def cancel(id: UUID, by: By) -> None:
     with operation(Task, id, "cancel", by) as task:
-        if task.wish != State.CANCELED:  # a second cancel does nothing
-            require(task, "cancel", *OPEN)
-            transitions.end_task(task, Move(State.CANCELED))
+        if task.wish == State.CANCELED:
+            raise NothingToDo(f"{task} is being canceled already.")
+        require(task, "cancel", *OPEN)
+        transitions.end_task(task, Move(State.CANCELED))
 
 
 def complete(id: UUID, by: By, result: Any = None) -> None:
@@ -58,17 +60,22 @@ def retry(id: UUID, by: By) -> None:
         rejoin([task])
 
 
-def change(id: UUID, by: By, **options: Any) -> None:
+def check_changes(options: Mapping[str, Any]) -> dict[str, Any]:
     if not options:
         raise TypeError(f"Name something to change: {', '.join(CHANGEABLE)}.")
     checked = Options().plus(options, CHANGEABLE)
-    values = {name: getattr(checked, name) for name in options}
+    return {name: getattr(checked, name) for name in options}
+
+
+def change(id: UUID, by: By, **options: Any) -> str | None:
+    values = check_changes(options)
     with operation(Task, id, "change", by, ", ".join(f"{name}={value}" for name, value in values.items())) as task:
         require(task, "change", *OPEN)
         run_after = values.pop("run_after", None)
         changes.change_options(task, values)
         if run_after is not None:
             _reschedule(task, run_after)
+        return changes.TIMES_OUT if changes.times_out_at_once(task, values) else None
 
 
 def _reschedule(task: Task, run_after: float | datetime) -> None:

@@ -93,6 +93,8 @@ class Branch(Future[Any]):
         super().__init__(loop)
         self.coroutine = coroutine
         self.parent = parent
+        self.path = parent.next_path() if parent else ""
+        self._spawned = 0
         self.children: dict[Branch, None] = {}
         self.steps: dict[Future[Any], None] = {}
         """The open ones that it began."""
@@ -103,6 +105,10 @@ class Branch(Future[Any]):
         self.last_failures: list[BaseException] = []
         self.frozen = False
         self.canceling = False
+
+    def next_path(self) -> str:
+        self._spawned += 1
+        return f"{self.path}.{self._spawned}".lstrip(".")[-100:]
 
     def awaited(self) -> Sequence[Future[Any]]:
         if isinstance(self.awaiting, Meeting):
@@ -221,8 +227,10 @@ class Loop:
     def _end(self, branch: Branch, value: Any, exception: BaseException | None) -> None:
         if branch.parent:
             del branch.parent.children[branch]
-            for step in branch.steps:
+            for step in list(branch.steps):
                 branch.parent.adopt(step)
+                if exception:
+                    step.stop()
         branch.resolve(value, exception)
 
 

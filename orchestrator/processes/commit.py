@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from orchestrator import database
+from orchestrator import database, metrics
 from orchestrator.errors import StaleWrite
 from orchestrator.execution import endings, wakeups
 from orchestrator.models import Context, State, Step
@@ -28,15 +28,15 @@ def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> floa
         due_in = database.call("commit", snapshot.id, snapshot.version, changes)
         if due_in is None:
             raise StaleWrite(f"Process {snapshot.id} has changed.")
-        launch.launch(snapshot, decision.plans)
+        launch.unpark(snapshot, decision.unparked)
+        launch.launch(snapshot, [plan for plan in decision.plans if not plan.record.parked])
         _apply_effects(snapshot, decision)
-        if verdict.lapsed_hold:
-            grants.regain(snapshot, verdict.lapsed_hold)
         if end:
             conclusion.conclude(snapshot.id, end)
     if any(delivery.kind == "update" for delivery in (*decision.delivered, *decision.dropped)):
         wakeups.announce(snapshot.id)
     if verdict.bug:
+        metrics.count("stalls")
         extra = {"process_id": str(snapshot.id)}
         logger.error(
             "Process %s %s has stalled: %s",
@@ -58,12 +58,16 @@ def _apply_effects(snapshot: Snapshot, decision: Decision) -> None:
         grants.release(Step.objects.filter(id__in=[record.id for record in decision.releases]))
     for record in decision.releases:
         record.in_line = False
+    for record in decision.joins:
+        grants.regain(snapshot, record)
     for record in decision.awaited_in_holds:
         Step.objects.filter(id=record.id).update(holds=record.holds, in_hold=True)
     if decision.excused:
         Step.objects.filter(id__in=[record.id for record in decision.excused]).update(excused=True)
     for plan in decision.reached_again:
-        Step.objects.filter(id=plan.record.id).update(excused=False, position=plan.position, trouble=plan.trouble)
+        Step.objects.filter(id=plan.record.id).update(
+            excused=False, position=plan.position, turn=plan.turn, trouble=plan.trouble
+        )
     if decision.refreshed:
         refresh.adopt(snapshot.id, decision.refreshed)
 
@@ -74,15 +78,14 @@ def _changes(snapshot: Snapshot, verdict: Verdict) -> dict[str, Any]:
     cancel_is_next = bug and not snapshot.was_stalled and any(each.kind == "cancel" for each in snapshot.inbox)
     state = State.RUNNING if snapshot.state == State.SCHEDULED else snapshot.state
     if bug and not cancel_is_next:
-        state, due = State.STALLED, "never"
-    elif verdict.lapsed_hold:
-        due = "never"
+        state, due = State.PAUSED if state == State.PAUSED else State.STALLED, "never"
     else:
         due = "now" if verdict.more or cancel_is_next else "timers"
     return {
         "now": snapshot.now,
         "state": state,
         "due": due,
+        "outdates_caches": bool(decision.abandoned),
         "replayed": verdict.replayed,
         "position": snapshot.position + len(decision.delivered),
         "step_count": snapshot.step_count + len(decision.plans),
@@ -108,7 +111,10 @@ def _step(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
         "holds": record.holds,
         "in_hold": record.kind in (*WORK, Kind.HOLD) and bool(record.holds or snapshot.place),
         "position": plan.position,
+        "turn": plan.turn,
+        "branch": plan.branch,
         "trouble": plan.trouble,
+        "parked": record.parked,
         "instant": record.kind in (Kind.ONCE, Kind.CHANGED),
         **({"due_at": plan.due.isoformat()} if isinstance(plan.due, datetime) else {"due_in": plan.due}),
     }

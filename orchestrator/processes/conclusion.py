@@ -33,7 +33,7 @@ class Conclusion:
     restart_with: str | None = None
 
 
-def of(replay: Replay, definition: Definition) -> Conclusion:
+def of(replay: Replay, definition: Definition, wish: str | None) -> Conclusion:
     assert replay.root
     exception, cancel = replay.root.exception, replay.cancel
     if isinstance(exception, Exception):
@@ -42,8 +42,8 @@ def of(replay: Replay, definition: Definition) -> Conclusion:
         return _stopped(Wish(cancel.name), cancel.position)
     if isinstance(exception, Restart):
         return (
-            _stopped(Wish(cancel.name), cancel.position)
-            if cancel
+            _stopped(Wish(wish), replay.ended_at)
+            if wish
             else Conclusion(State.RUNNING, restart_with=exception.arguments)
         )
     if isinstance(exception, Cancellation):
@@ -78,6 +78,7 @@ def conclude(id: UUID, end: Conclusion) -> None:
         key_digest=None if process.key_scope == "unfinished" else process.key_digest,
     )
     close_inbox(id)
+    Step.objects.filter(process=id, state="open").update(state=State.CANCELED, ended_at=Clock())
     told = []
     if process.parent_id or process.key:
         told = database.call("report", id, end.state, end.result, end.error, end.error_type, end.error_reason)

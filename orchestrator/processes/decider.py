@@ -8,10 +8,10 @@ from uuid import UUID
 
 from django.db import Error
 
-from orchestrator import database
+from orchestrator import database, metrics
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
-from orchestrator.definitions.definition import ProcessDefinition
+from orchestrator.definitions.definition import Definition, ProcessDefinition
 from orchestrator.errors import StaleWrite
 from orchestrator.execution import wakeups
 from orchestrator.models import FINAL, Message, Wish
@@ -46,6 +46,7 @@ class Decider:
         redis, time_to_try = link(), settings().lock_time_to_try
         due_in = max(time_to_try / 2, 0.1)
         if not redis.tolerate(lambda: redis.locks.acquire(str(id), time_to_try)):
+            metrics.count("lock_misses")
             wakeups.wake_processes({id: due_in})
             return
         self._in_flight = id
@@ -78,14 +79,24 @@ class Decider:
                 replay = new_replay(definition, snapshot)
 
             verdict = self._run(replay, snapshot)
-            end = conclusion.of(replay, definition) if replay.has_ended and not verdict.spoiled else None
+            is_over = replay.has_ended and not (verdict.spoiled or verdict.has_stragglers)
+            end = conclusion.of(replay, definition, snapshot.wish) if is_over else None
             due_in = commit(snapshot, verdict, end)
-            if not (end or verdict.spoiled):
+            if verdict.is_cacheable and not end:
                 self._keep(id, replay)
                 replay = None
             return 0 if end and end.restart_with else NEVER if end else due_in
         except StaleWrite:
+            metrics.count("version_conflicts")
             return 0
+        finally:
+            self._close(replay)
+
+    def replay_only(self, definition: Definition, snapshot: Snapshot) -> Verdict:
+        """For a preview: nothing is committed."""
+        replay = new_replay(definition, snapshot)
+        try:
+            return self._run(replay, snapshot)
         finally:
             self._close(replay)
 
@@ -100,6 +111,7 @@ class Decider:
         while (left := give_up - time.monotonic()) > 0 and (replay := self._cache.take_oldest()):
             self._close(replay, left)
         is_late = len(self._cache) > 0 or time.monotonic() > give_up
+        metrics.count("finalizer_timeouts", is_late)
         if cached or handed_over:
             message = "The finalizer closed %s of %s cached processes and handed over %s decisions%s."
             lateness = ", and ran out of time" if is_late else ""

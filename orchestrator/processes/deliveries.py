@@ -14,8 +14,9 @@ from orchestrator.models import Context, State
 from orchestrator.processes import guard
 from orchestrator.processes.branches import Restart, Stall
 from orchestrator.processes.history import Snapshot, unread_signal
+from orchestrator.processes.loose_ends import LooseEnds
 from orchestrator.processes.process import Process
-from orchestrator.processes.records import Decision, Delivery, Record
+from orchestrator.processes.records import Decision, Delivery
 from orchestrator.processes.replay import Replay
 
 MOST_DELIVERIES = 2000
@@ -29,7 +30,8 @@ class Verdict:
     spoiled: bool = False
     """The replay has run code whose effects were taken back, so it must not be used again."""
     more: bool = False
-    lapsed_hold: Record | None = None
+    has_stragglers: bool = False
+    is_cacheable: bool = False
 
 
 def new_replay(definition: Definition, snapshot: Snapshot) -> Replay:
@@ -52,6 +54,7 @@ class Deliveries:
         if snapshot.was_stalled:  # or the message that stalled it would keep a cancel from ever being seen
             self._inbox = deque(sorted(self._inbox, key=lambda delivery: delivery.kind != "cancel"))
         self._signals: dict[str, Delivery | None] = {}
+        self._unread = set(snapshot.unread)
         self._last_read: dict[str, int] = {}
         self._mark = self.verdict.decision.mark()
 
@@ -59,12 +62,12 @@ class Deliveries:
         replay, snapshot, verdict = self._replay, self._snapshot, self.verdict
         replay.decision, replay.messages, replay.reopened = verdict.decision, snapshot.messages, snapshot.reopened
         replay.accepting, replay.refreshing = snapshot.accepting, snapshot.refreshing
-        replay.catch_up(snapshot.records, snapshot.history, snapshot.step_count)
+        replay.catch_up(snapshot.records, snapshot.history, snapshot.position, snapshot.step_count)
         replay.accepting = replay.refreshing = False
         verdict.replayed = True
         # Nothing is delivered until the refreshed deadlines are in, or a timer could fire at its old one.
         verdict.more = snapshot.refreshing or snapshot.is_partial
-        while not (snapshot.refreshing or replay.has_ended or verdict.spoiled or self._lapsed_hold()):
+        while not (snapshot.refreshing or verdict.spoiled or self._is_over()):
             self._mark = verdict.decision.mark()
             if len(verdict.decision.delivered) >= MOST_DELIVERIES:
                 verdict.more = True
@@ -72,19 +75,19 @@ class Deliveries:
             if not (delivery := self._next()):
                 break
             self._deliver(delivery)
-        if lapsed := self._lapsed_hold():
-            self.verdict = Verdict(spoiled=True, lapsed_hold=lapsed)
-        elif not verdict.spoiled:
-            verdict.decision.releases += replay.unreached.holds()  # no block of this code will end them
+        loose_ends = LooseEnds(replay, snapshot.records)
+        (loose_ends.hold_back if verdict.spoiled else loose_ends.move_on)(verdict.decision)
+        verdict.has_stragglers = bool(loose_ends.stragglers)
+        verdict.is_cacheable = not (verdict.spoiled or loose_ends.exist)
 
     def take_back(self, bug: BaseException) -> None:
         """A stall commits nothing of the delivery that raised it."""
         self.verdict.decision.take_back_to(self._mark)
+        LooseEnds(self._replay, self._snapshot.records).hold_back(self.verdict.decision)
         self.verdict.bug, self.verdict.spoiled, self.verdict.more = bug, True, False
 
-    def _lapsed_hold(self) -> Record | None:
-        """The outermost hold that the code is inside, and that was given up since: before a retry, say."""
-        return next((hold.record for hold in self._replay.holds if hold.record.lapsed), None)
+    def _is_over(self) -> bool:
+        return self._replay.has_ended and not LooseEnds(self._replay, []).stragglers
 
     def _next(self) -> Delivery | None:
         if self._replay.position == 0:
@@ -122,16 +125,17 @@ class Deliveries:
 
     def _awaited_signal(self) -> Delivery | None:
         """A signal stays unread until a wait is open for it, so a wait that lost has consumed nothing."""
-        found = []
-        for name, waits in list(self._replay.signal_waits.items()):
+        found, waiting = [], self._replay.signal_waits
+        for name in waiting.keys() & self._unread:
+            waits = waiting[name]
             while waits and (waits[0].done or waits[0].stopping):
                 waits.popleft()
-            if not waits:
-                del self._replay.signal_waits[name]
-            elif self._snapshot.has_signals:
-                if name not in self._signals:
-                    with guard.database_allowed():
-                        self._signals[name] = unread_signal(self._snapshot.id, name, self._last_read.get(name, 0))
+            if waits and name not in self._signals:
+                with guard.database_allowed():
+                    self._signals[name] = unread_signal(self._snapshot.id, name, self._last_read.get(name, 0))
+            if waits and not self._signals[name]:
+                self._unread.remove(name)
+            elif waits:
                 found.append(self._signals[name])
         return min(filter(None, found), key=lambda signal: signal.order, default=None)
 
@@ -145,14 +149,14 @@ class Deliveries:
             replay.deliver(delivery, self._snapshot.now)
 
     def _update(self, delivery: Delivery) -> None:
+        if self._replay.ended_at is not None:
+            return  # it is answered after the restart, or rejected at the end
         handler = self._replay.handlers.get(delivery.name)
         try:
-            if self._replay.ended_at is not None:
-                raise Rejected("The process has ended.")
             if handler is None:
                 known = ", ".join(self._replay.handlers) or "none"
                 raise Rejected(f"The process has no handler for {delivery.name!r} now. It has: {known}.")
-            handler.check(delivery.payload or "null")
+            handler.check(delivery.payload or "null", was_typed=delivery.outcome == "typed")
         except (Rejected, TypeError, ValueError) as error:
             self._drop(delivery, error)
             return

@@ -1,10 +1,10 @@
 """Notices when the code no longer fits the history in a way that is not safe to carry on from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.definitions import registry
-from orchestrator.processes.records import Kind, Record
+from orchestrator.processes.records import Record
 
 ACCEPT = "or consent with resume(accept=True)"
 
@@ -13,32 +13,34 @@ class Unreached:
     """The recorded steps that this replay has not come to."""
 
     def __init__(self) -> None:
+        self.by_id: dict[str, Record] = {}
         self._by_identity: dict[str, Record] = {}
-        self.ids: set[str] = set()
         self._by_task: defaultdict[str, dict[str, Record]] = defaultdict(dict)
 
-    def holds(self) -> list[Record]:
-        return [record for record in self._by_identity.values() if record.kind == Kind.HOLD and record.in_line]
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self.by_id.values())
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            self._by_identity[record.identity] = record
-            self.ids.add(record.id)
+            self.by_id[record.id] = self._by_identity[record.identity] = record
             if record.task and not record.excused:
                 self._by_task[record.task][record.identity] = record
 
     def take(self, identities: Sequence[str]) -> Record | None:
         for identity in identities:
             if record := self._by_identity.pop(identity, None):
-                self.ids.remove(record.id)
+                del self.by_id[record.id]
                 self._by_task.get(record.task or "", {}).pop(identity, None)
+                if not self.by_id:
+                    self.by_id = {}  # an emptied dict keeps its size, and would be slow to go through
                 return record
         return None
 
     def excuse(self) -> list[Record]:
-        excused = [record for records in self._by_task.values() for record in records.values()]
         self._by_task.clear()
-        return excused
+        for record in self:
+            record.excused = True
+        return list(self)
 
     def objection_to_calling(self, names: Sequence[str]) -> str | None:
         for name in names:

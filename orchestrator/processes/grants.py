@@ -34,9 +34,10 @@ def join(step: UUID, description: str, place: int | None) -> None:
 
 
 def regain(snapshot: Snapshot, hold: Record) -> None:
-    if not hold.in_line:
-        outer = places_of(hold.holds[:1]).values()
-        join(UUID(hold.id), hold.value or "{}", snapshot.place or next(iter(outer), None))
+    step = Step.objects.filter(id=hold.id)
+    step.update(parked=not hold.open)
+    outer = places_of(hold.holds[:1]).values()
+    join(UUID(hold.id), step.values_list("value", flat=True).get() or "", snapshot.place or next(iter(outer), None))
 
 
 def places_of(holds: Collection[str]) -> dict[str, int | None]:
@@ -66,5 +67,5 @@ def release(steps: QuerySet[Step]) -> None:
     for ticket in tickets:
         database.call("leave", ticket)
     if held:
-        Step.objects.filter(id__in=held).update(ticket=None, released_at=Clock())
+        Step.objects.filter(id__in=held).update(ticket=None, parked=False, released_at=Clock())
         database.after_commit(lambda: line.release(tickets))

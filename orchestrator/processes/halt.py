@@ -32,5 +32,4 @@ def proceed(id: UUID) -> None:
         if process.wish == Wish.RESET:
             rewind.finish_reset(process)
         else:
-            open_steps.update(state=State.CANCELED, ended_at=Clock())
             conclusion.conclude(id, conclusion.unstarted(process, Wish.TERMINATE))

@@ -16,9 +16,11 @@ class Handler:
         self._name = name
         self._function = function
 
-    def check(self, payload: str) -> None:
+    def check(self, payload: str, *, was_typed: bool) -> None:
         """Raises for a bad payload, without running the handler."""
         self._arguments(payload)
+        if was_typed and next(iter(self._signature.parameters)) not in self._function.__annotations__:
+            raise TypeError(f"The handler for {self._name!r} has no annotation, so its payload must be plain JSON.")
 
     def answer(self, payload: str) -> str:
         call = self._arguments(payload)

@@ -43,7 +43,8 @@ class Snapshot:
     arguments: str
     inherited: str
     messages: int
-    has_signals: bool
+    unread: list[str]
+    """The names of the signals that wait."""
     unseen: list[int]
     records: list[Record]
     history: list[Delivery]

@@ -19,6 +19,7 @@ class Hold:
         self.resources = resources
         self._replay = replay
         self._timeout = timeout
+        self.is_granted = False
         self._users = 0
         """The block itself, and every open step or hold that was begun inside it."""
 
@@ -51,6 +52,7 @@ class Hold:
         except BaseException:
             self.let_go()
             raise
+        self.is_granted = True
         branch.holds = (*self._outer, self)
 
     async def __aexit__(self, *_: object) -> None:

@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from django.db import IntegrityError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from orchestrator import database
 from orchestrator.definitions import payloads
@@ -17,7 +18,7 @@ from orchestrator.models.work import key_digest
 def send(id: UUID, kind: str, name: str, payload: object, key: str | None) -> tuple[int, bool]:
     """The message's id, and whether it is new. A repeated key stands for the first message, whatever came since."""
     name = check_stored_name(f"The name of a {kind}", name)
-    text = payloads.dump(f"The payload of {name!r}", payload)
+    text, outcome = _encode(kind, f"The payload of {name!r}", payload)
     digest = key_digest(f"{kind} {name}", key) if check_key(key) and key else None
     earlier = Message.objects.filter(process=id, key=digest).values_list("id", flat=True)
     if digest and (first := earlier.first()):
@@ -34,9 +35,23 @@ def send(id: UUID, kind: str, name: str, payload: object, key: str | None) -> tu
     try:
         with database.atomic():
             message = Message.objects.create(
-                process_id=id, kind=kind, name=name, payload=text, key=digest, ordinal=sent + 1
+                process_id=id, kind=kind, name=name, payload=text, outcome=outcome, key=digest, ordinal=sent + 1
             )
     except IntegrityError:
         return earlier.get(), False
     database.after_commit(lambda: wakeups.wake_processes({id: wakeups.URGENT if kind == "update" else 0}))
     return message.id, True
+
+
+def _encode(kind: str, what: str, payload: object) -> tuple[str, str | None]:
+    """Only the handler of an update has an annotation that can restore a typed value, so such a one is marked."""
+    try:
+        return payloads.dump(what, payload), None
+    except TypeError:
+        if kind != "update":
+            raise
+    payloads.inspect(what, payload, plain=False)
+    try:
+        return payloads.dump(what, to_jsonable_python(payload, bytes_mode="base64")), "typed"
+    except PydanticSerializationError as error:
+        raise Rejected(f"{what} cannot be stored as JSON: {error}") from None

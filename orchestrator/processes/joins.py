@@ -51,22 +51,30 @@ async def _meet(loop: Loop, members: list[Future[Any]], meeting: Meeting) -> Non
         cancellation = caught
     rest = [member for member in members if not member.done]
     branches = [member for member in rest if isinstance(member, Branch)]
+    stopped = set(branches)
     # Our own cancellation has stopped all that it should, and spared steps that others still wait for.
     if cancellation:
         rest = list(branches)
     else:
-        loop.cancel(rest)
-    while not all(member.done for member in rest):
+        loop.cancel([*rest, *_left_open(members)])
+    while rest := [member for member in (*rest, *_left_open(members)) if not member.done]:
         try:
             await Meeting(loop, rest, len(rest))
         except Cancellation as caught:
             cancellation = caught
+    troubled = [member for member in members if isinstance(member, Branch) and member not in stopped]
+    loop.note_trouble([failure for branch in troubled for failure in branch.last_failures])
     for branch in branches:
         if isinstance(branch.exception, Exception):  # its clean-up failed, which must not go unseen
             branch.exception.__cause__ = branch.exception.__cause__ or _first_failure(members, branch)
             branch.outcome()
     if cancellation:
         raise cancellation
+
+
+def _left_open(members: list[Future[Any]]) -> list[Future[Any]]:
+    """The steps of branches that have failed. They are stopping, and no clean-up may overtake them."""
+    return [step for member in members if isinstance(member, Branch) and member.exception for step in member.steps]
 
 
 def _first_failure(members: list[Future[Any]], besides: Branch) -> BaseException | None:

@@ -10,7 +10,7 @@ from orchestrator.definitions.definition import Call
 from orchestrator.execution import enqueue, wakeups
 from orchestrator.execution.storing import Placement, common_columns, insert_unless_repeated
 from orchestrator.models import Process, Step, Task, Work
-from orchestrator.processes import grants
+from orchestrator.processes import grants, rewind
 from orchestrator.processes.history import Snapshot
 from orchestrator.processes.records import Kind, Plan
 
@@ -36,11 +36,26 @@ def launch(snapshot: Snapshot, plans: Sequence[Plan]) -> None:
             _start(snapshot, run)
             run = []
         if plan.record.kind == Kind.HOLD:
-            grants.join(UUID(plan.record.id), grants.describe(plan), place)
+            if plan.record.in_line:
+                grants.join(UUID(plan.record.id), grants.describe(plan), place)
         else:
             run.append((plan, Placement(snapshot.id, place, plan.inherited)))
     if run:
         _start(snapshot, run)
+
+
+def unpark(snapshot: Snapshot, plans: Sequence[Plan]) -> None:
+    """A child that is there already was parked by a retry, and goes on from its own failure."""
+    if not plans:
+        return
+    Step.objects.filter(id__in=[plan.record.id for plan in plans]).update(parked=False)
+    children = Process.objects.select_for_update(no_key=True).in_bulk([plan.record.id for plan in plans])
+    for plan in plans:
+        if child := children.get(UUID(plan.record.id)):
+            outer = grants.places_of(plan.record.holds[:1]).values() if child.place else ()
+            child.write(place=snapshot.place or next(iter(outer), None))
+            rewind.run_again(child)
+    launch(snapshot, [plan for plan in plans if UUID(plan.record.id) not in children])
 
 
 def _start(snapshot: Snapshot, run: Sequence[tuple[Plan, Placement]]) -> None:

@@ -27,7 +27,7 @@ Inherited = dict[str, tuple[str, bool]]
 """For each resource that is held around a step: the innermost hold's id, and whether it is exclusive."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Record:
     """A step, as far as replay needs to know."""
 
@@ -39,9 +39,12 @@ class Record:
     task: str | None = None
     value: str | None = None
     holds: list[str] = field(default_factory=list)
+    position: int = 0
+    open: bool = True
+    parked: bool = False
     stopping: bool = False
     excused: bool = False
-    in_line: bool = True
+    in_line: bool = False
     """For a hold: it has a ticket."""
     lapsed: bool = False
     """For a hold: the history says that it was granted, but it does not have its resources now."""
@@ -76,6 +79,8 @@ class Plan:
 
     record: Record
     position: int
+    turn: int
+    branch: str
     trouble: int | None
     call: Call | None = None
     inherited: Inherited = field(default_factory=dict)
@@ -91,6 +96,9 @@ class Decision:
     plans: list[Plan] = field(default_factory=list)
     refreshed: list[Plan] = field(default_factory=list)
     reached_again: list[Plan] = field(default_factory=list)
+    unparked: list[Plan] = field(default_factory=list)
+    joins: list[Record] = field(default_factory=list)
+    abandoned: list[Record] = field(default_factory=list)
     stops: list[Record] = field(default_factory=list)
     releases: list[Record] = field(default_factory=list)
     awaited_in_holds: list[Record] = field(default_factory=list)

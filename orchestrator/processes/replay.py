@@ -15,7 +15,7 @@ from orchestrator.processes import drift
 from orchestrator.processes.branches import Branch, Loop
 from orchestrator.processes.handlers import Handler
 from orchestrator.processes.holds import Hold, check_modes
-from orchestrator.processes.records import Decision, Delivery, Inherited, Kind, Plan, Record
+from orchestrator.processes.records import WORK, Decision, Delivery, Inherited, Kind, Plan, Record
 from orchestrator.processes.steps import Step
 
 
@@ -47,18 +47,20 @@ class Replay:
         self.conditions: dict[Step[Any], Callable[[], object]] = {}
         self.to_answer: deque[Step[Any]] = deque()
         """Waits that were stopped, and reads of the context: the decision itself ends these."""
+        self.parked: list[Plan] = []
         self.failures: dict[BaseException, int] = {}
         self.unreached = drift.Unreached()
 
         self._main = main
+        self._turn = 0
         self._outer = outer
         self._occurrences: Counter[str] = Counter()
         self._deliverable: list[tuple[int, Delivery]] = []
         self._early: defaultdict[str, list[Delivery]] = defaultdict(list)
         """Recorded messages whose step has not been reached, or whose handler is not there yet."""
 
-    def catch_up(self, records: Iterable[Record], history: Iterable[Delivery], step_count: int) -> None:
-        self.step_count = step_count
+    def catch_up(self, records: Iterable[Record], history: Iterable[Delivery], position: int, step_count: int) -> None:
+        self.position, self.step_count = position, step_count
         self.unreached.add(records)
         for delivery in history:
             self._offer(delivery)
@@ -77,7 +79,7 @@ class Replay:
         self._drain()
 
     def expects(self, step: str) -> bool:
-        return step in self.open or (step in self.unreached.ids and step not in self._early)
+        return step in self.open or (step in self.unreached.by_id and step not in self._early)
 
     def close(self) -> None:
         if self.root:
@@ -131,21 +133,29 @@ class Replay:
         """The recorded step with this key and occurrence, or else a new one."""
         branch = self.branch()
         self.reached += 1
+        self._turn += 1
         self._occurrences[keys[0]] += 1
         identities = [f"{key} #{self._occurrences[keys[0]]}" for key in keys]
         record = self.unreached.take(identities)
-        plans = self.decision.refreshed if self.refreshing else None
+        is_new = record is None
         if record is None:
             self._require_room_for(kind, name, call)
             self.step_count += 1
-            task = call.definition.name if call else None
-            holds = [hold.id for hold in branch.holds]
+            task, holds = call.definition.name if call else None, [hold.id for hold in branch.holds]
             record = Record(str(new_id()), self.step_count, kind, identities[0], name, task, value, holds)
-            plans = self.decision.plans
-        elif record.excused and not self.replaying:
-            plans = self.decision.reached_again
-        if plans is not None:
-            plans.append(Plan(record, self.loop.position, branch.trouble, call, inherited or {}, due))
+            record.position, record.in_line = self.loop.position, kind == Kind.HOLD
+        for applies, plans in (
+            (is_new, self.decision.plans),
+            (self.refreshing and not is_new, self.decision.refreshed),
+            (record.excused and not self.replaying, self.decision.reached_again),
+            (record.parked and kind in WORK, self.parked),
+        ):
+            if applies:
+                plans.append(
+                    Plan(
+                        record, self.loop.position, self._turn, branch.path, branch.trouble, call, inherited or {}, due
+                    )
+                )
         return record
 
     def register(self, name: str, handler: Handler) -> None:
@@ -165,6 +175,8 @@ class Replay:
         self.position = max(self.position, delivery.position)
         if delivery.step and delivery.step not in self.open:
             self._early[delivery.step].append(delivery)
+            if record := self.unreached.by_id.get(delivery.step):
+                record.open = False
         elif delivery.kind == "update" and delivery.name not in self.handlers:
             self._early[f"update {delivery.name}"].append(delivery)
         else:
@@ -179,7 +191,8 @@ class Replay:
         while self._deliverable:
             _, delivery = heapq.heappop(self._deliverable)
             self.now = max(self.now, delivery.at)
-            self.loop.position = max(self.loop.position, delivery.position)
+            if delivery.position > self.loop.position:
+                self.loop.position, self._turn = delivery.position, 0
             self._apply(delivery)
             self.loop.run()
             if self.root and self.root.done and self.ended_at is None:
@@ -200,6 +213,7 @@ class Replay:
                 self.loop.current = None
             self.loop.check()
         elif step := self.open.pop(delivery.step or "", None):
+            step.record.open = False
             self.conditions.pop(step, None)
             step.end(delivery)
             if step.exception:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
 
 from orchestrator.errors import InvalidState
 from orchestrator.execution.storing import key_to_retake
@@ -12,47 +12,73 @@ from orchestrator.processes.records import WORK, Kind
 
 
 def retry(process: Process) -> None:
-    since = process.failed_at or process.position + 1
-    clean_up = Step.objects.filter(process=process, kind__in=WORK, trouble__gte=since).order_by("number").first()
-    if clean_up:
-        raise InvalidState(
-            f"Cannot retry {process}: the clean-up step {clean_up.name} has run since, so completed steps may have "
-            "been undone. Use reset to go back to a step from which it is safe to run again."
-        )
-    reopen(process)
-    _rewind(process, since, Q(trouble__gte=since), (State.FAILED, State.CANCELED))
+    _require_own(process)
+    _require_no_clean_up(process, process)
+    run_again(process)
+
+
+def run_again(process: Process) -> None:
+    since = _since(process)
+    _reopen(process)
+    # A child has completed steps of its own to keep, so it is retried in turn, once its holds are there.
+    children = _failed_children(process)
+    positions = list(children.values_list("position", flat=True))
+    Message.objects.filter(process=process, step__in=children.values("id")).delete()
+    children.update(state="open", ended_at=None, stopping=False, parked=True, excused=True)
+    _rewind(process, since, Q(trouble__gte=since), (State.FAILED, State.CANCELED), positions)
 
 
 def begin_reset(process: Process, step: Step) -> None:
-    reopen(process)
+    if process.is_final:
+        _require_own(process)
+        _reopen(process)
     stopping.nudge(process, state=State.STOPPING, wish=Wish.RESET, reset_to=step.number)
 
 
 def finish_reset(process: Process) -> None:
     target = Step.objects.get(process=process, number=process.reset_to or 0)
-    # A marker that a later replay recorded belongs where the code has it.
-    later = Q(number__gte=target.number) & ~Q(kind=Kind.CHANGED, position__lt=target.position)
+    # Not by number: a step that was run again has a new one.
+    later = Q(position__gt=target.position) | Q(position=target.position, turn__gte=target.turn) & ~Q(kind=Kind.CHANGED)
     _rewind(process, target.position + 1, later, (State.CANCELED,))
 
 
-def reopen(process: Process) -> None:
-    if process.is_final:
-        if process.parent_id:
-            raise InvalidState(
-                f"{process} was a step, and its outcome has been given to {process.parent_id}. Use that."
-            )
-        cleared = dict.fromkeys(
-            ("finished_at", "result", "error", "error_type", "error_reason", "traceback", "deadline")
+def _since(process: Process) -> int:
+    return process.failed_at or process.position + 1
+
+
+def _require_own(process: Process) -> None:
+    if process.parent_id:
+        raise InvalidState(f"{process} was a step, and its outcome has been given to {process.parent_id}. Use that.")
+
+
+def _require_no_clean_up(asked: Process, process: Process) -> None:
+    if clean_up := Step.objects.filter(process=process, kind__in=WORK, trouble__gte=_since(process)).first():
+        raise InvalidState(
+            f"Cannot retry {asked}: the clean-up step {clean_up.name} has run since, so completed steps may have "
+            "been undone. Use reset to go back to a step from which it is safe to run again."
         )
-        process.write(state=State.RUNNING, key_digest=key_to_retake(process), **cleared)
+    for child in Process.objects.filter(id__in=_failed_children(process).values("id")):
+        _require_no_clean_up(asked, child)
 
 
-def _rewind(process: Process, since: int, forget: Q, run_again: Collection[str]) -> None:
+def _failed_children(process: Process) -> QuerySet[Step]:
+    stands = Message.objects.filter(process=process, position__lt=_since(process), step__isnull=False).values("step")
+    ended = Process.objects.filter(parent=process, state__in=(State.FAILED, State.CANCELED)).values("id")
+    ids = Step.objects.filter(process=process, id__in=ended).exclude(id__in=stands).values_list("id", flat=True)
+    return Step.objects.filter(id__in=list(ids))
+
+
+def _reopen(process: Process) -> None:
+    cleared = dict.fromkeys(("finished_at", "result", "error", "error_type", "error_reason", "traceback", "deadline"))
+    process.write(state=State.RUNNING, key_digest=key_to_retake(process), **cleared)
+
+
+def _rewind(process: Process, since: int, forget: Q, repeat: Collection[str], also_at: Collection[int] = ()) -> None:
     """Undo the deliveries from `since` on. Outcomes of the steps that are kept go back to the inbox."""
     steps, messages = Step.objects.filter(process=process), Message.objects.filter(process=process)
     undone = messages.filter(Q(position__gte=since) | Q(state="new"))
     stands = messages.filter(position__lt=since, step__isnull=False).values("step")
-    forgotten = list(steps.filter(forget | (Q(state__in=run_again) & ~Q(id__in=stands))).values_list("id", "position"))
+    forgotten = list(steps.filter(forget | (Q(state__in=repeat) & ~Q(id__in=stands))).values_list("id", "position"))
     ids = [id for id, _ in forgotten]
 
     grants.release(steps.filter(id__in=ids))
@@ -79,5 +105,5 @@ def _rewind(process: Process, since: int, forget: Q, run_again: Collection[str])
         failed_at=None,
         position=min(process.position, since - 1),
         generation=process.generation + 1,
-        reopened=sorted({*process.reopened, *(position for _, position in forgotten)}),
+        reopened=sorted({*process.reopened, *also_at, *(position for _, position in forgotten)}),
     )

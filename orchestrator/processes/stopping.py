@@ -33,16 +33,16 @@ def request_stop(process: Process, wish: Wish) -> None:
 
 def stop_steps(process_id: UUID, step_ids: Collection[UUID], wish: Wish = Wish.CANCEL) -> None:
     steps = Step.objects.filter(id__in=step_ids, state="open", kind__in=WORK)
-    targets = dict(steps.values_list("id", "target_id"))
+    targets = {id: None if parked else target for id, target, parked in steps.values_list("id", "target_id", "parked")}
     steps.update(stopping=True)
     own = [id for id, target in targets.items() if id == target]
     for task in Task.objects.filter(id__in=own, finished_at=None).select_for_update(no_key=True).order_by("-id"):
         transitions.end_task(task, Move(State.CANCELED))
     for child in Process.objects.filter(id__in=own, finished_at=None).select_for_update(no_key=True).order_by("id"):
         request_stop(child, wish)
-    # Work that a step only shares by its key is somebody else's, and goes on.
+    # Work that a step only shares by its key is somebody else's, and goes on. A parked step has none yet.
     shared = [
-        Message(process_id=process_id, kind="outcome", step_id=id, name=str(target), outcome=State.CANCELED)
+        Message(process_id=process_id, kind="outcome", step_id=id, name=str(target or id), outcome=State.CANCELED)
         for id, target in targets.items()
         if id != target
     ]

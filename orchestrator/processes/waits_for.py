@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from uuid import UUID
 
 from orchestrator.models import Claim, Step, Task
+from orchestrator.models.step import WAITS_IN_HOLD
 
 
 @dataclass
@@ -27,11 +28,12 @@ class Graph:
 
 def load() -> Graph:
     graph = Graph()
-    steps = list(
-        Step.objects.filter(state="open", in_hold=True).only("process", "name", "kind", "holds", "ticket", "target_id")
-    )
-    if not steps:
-        return graph
+    open_steps = Step.objects.only("process", "name", "kind", "holds", "ticket", "target_id", "state")
+    steps = found = list(open_steps.filter(WAITS_IN_HOLD))
+    # A child that was begun outside a hold, and is awaited inside, knows nothing of it.
+    while children := [step.target_id for step in found if step.kind == "process"]:
+        found = list(open_steps.filter(process__in=children, state="open", in_hold=False))
+        steps = steps + found
     in_line = Task.objects.filter(id__in=[step.target_id for step in steps if step.target_id], state="waiting")
     tickets: dict[UUID | None, int | None] = dict(in_line.values_list("id", "ticket"))
     graph.inner = {ticket: step for step in steps if (ticket := step.ticket or tickets.get(step.target_id))}

@@ -6,6 +6,6 @@ admin.site.site_header = admin.site.site_title = "Orchestrator"
 admin.site.site_url = None
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("", RedirectView.as_view(pattern_name="admin:orchestrator_overview_changelist")),
     path("admin/", admin.site.urls),
 ]

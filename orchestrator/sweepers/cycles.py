@@ -13,8 +13,10 @@ from orchestrator import database
 from orchestrator.claims import repair
 from orchestrator.execution import transitions, wakeups
 from orchestrator.execution.moves import Move
-from orchestrator.models import Claim, Message, Reason, State, Step, Task, Ticket
+from orchestrator.models import Claim, Message, Process, Reason, State, Step, Task, Ticket
+from orchestrator.models.step import WAITS_IN_HOLD
 from orchestrator.processes import grants, waits_for
+from orchestrator.processes.stopping import nudge
 from orchestrator.processes.waits_for import Graph
 from orchestrator.redis_link import link
 
@@ -39,7 +41,7 @@ class Cycles:
 
 
 def break_a_cycle() -> bool:
-    if not Step.objects.filter(state="open", in_hold=True).exists():
+    if not Step.objects.filter(WAITS_IN_HOLD).exists():
         return False
     with database.own_transaction("REPEATABLE READ"):  # a cycle pieced together from two moments may be none
         graph = waits_for.load()
@@ -58,7 +60,9 @@ def _find_cycle(needs: Mapping[int, set[int]], waits: Mapping[int, set[int]]) ->
 
 
 def _fail_youngest(graph: Graph, cycle: list[int]) -> bool:
-    ticket = max(each for each in cycle if each in graph.inner and each not in graph.holds)
+    waiting = [each for each in cycle if each in graph.inner and each not in graph.holds]
+    # A hold that is being taken again has had its outcome, so it cannot fail.
+    ticket = max(waiting, key=lambda each: (graph.inner[each].state == "open", each))
     start, step = cycle.index(ticket), graph.inner[ticket]
     chain = [graph.holds.get(each) or graph.inner[each] for each in cycle[start:] + cycle[: start + 1]]
     error = (
@@ -80,6 +84,10 @@ def _fail_hold(step: Step, ticket: int, error: str) -> bool:
     if not (hold.select_for_update(no_key=True) and Ticket.objects.filter(number=ticket, holding=False)):
         return False
     grants.release(hold)
+    if step.state != "open":  # it goes to the back, and so do the holds around it
+        grants.release(Step.objects.filter(id__in=step.holds))
+        nudge(process := Process.objects.select_for_update().get(id=step.process_id), generation=process.generation + 1)
+        return True
     outcome = {"outcome": State.FAILED, "error": error, "error_type": "Deadlock", "error_reason": Reason.ERROR}
     Message.objects.create(process_id=step.process_id, kind="outcome", step=step, name="", **outcome)
     database.after_commit(lambda: wakeups.wake_processes({step.process_id: 0}))

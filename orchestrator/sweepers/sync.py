@@ -2,7 +2,7 @@
 
 import logging
 
-from orchestrator import database
+from orchestrator import database, metrics
 from orchestrator.claims.repair import reconcile
 from orchestrator.errors import StaleWrite
 from orchestrator.models import Departure, SyncState, Ticket
@@ -46,7 +46,7 @@ def _sync(state: SyncState) -> bool:
     # The mark rises on both sides of the batch, so a loss or a rollback at any point leaves it too low.
     mark = link().gate.raise_mark(state.mark)
     if mark:
-        reconcile({*old, *fresh, *gone})
+        metrics.count("repairs", len(reconcile({*old, *fresh, *gone})))
         mark = link().gate.raise_mark(mark)
     if not mark:
         return True

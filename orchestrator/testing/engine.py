@@ -16,7 +16,6 @@ from psycopg.pq import TransactionStatus
 from orchestrator import database, redis_link, signals
 from orchestrator.api.handles import Handle
 from orchestrator.api.lookup import get
-from orchestrator.claims.doorbells import CONTROL
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
 from orchestrator.definitions.declared import Declared
@@ -127,8 +126,8 @@ class Inline:
         candidates = Ticket.objects.filter(Q(holding=False) | Q(ready_at__lte=Now())).order_by(
             "-priority", "place", "number"
         )
-        for number, queue, name in candidates.values_list("number", "queue", "label"):
-            if queue == CONTROL:
+        for number, name in candidates.values_list("number", "label"):
+            if not name:
                 if grants.grant(number):
                     return True
             elif started := start(number, lease):

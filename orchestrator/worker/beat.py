@@ -22,6 +22,7 @@ from orchestrator.sweepers import (
     expired_leases,
     lost_doorbells,
     overdue_picks,
+    statistics,
     sync,
     total_timeouts,
 )
@@ -32,6 +33,7 @@ from orchestrator.sweepers.undecided import Undecided
 logger = logging.getLogger(__name__)
 
 Sweep = Callable[[], bool]
+OWN_PACE = {"alarms": alarms.EVERY, "statistics": statistics.EVERY}
 
 
 class Lane:
@@ -84,6 +86,7 @@ def run_beat(app: Celery) -> None:
             "lost doorbells": lost_doorbells.sweep,
             "stale entries": Audit().sweep,
             "cycles": Cycles().sweep,
+            "statistics": statistics.sweep,
         },
     )
     lanes = {duty: lane for lane in (fast, clock, gate) for duty in lane.duties}
@@ -93,7 +96,7 @@ def run_beat(app: Celery) -> None:
 
         def setup_schedule(self) -> None:
             for duty, lane in lanes.items():
-                every = alarms.EVERY if lane is fast else settings().sweep_interval
+                every = OWN_PACE.get(duty, settings().sweep_interval)
                 self.add(name=duty, task=duty, schedule=every)
                 lane.request(duty)
 

@@ -57,7 +57,10 @@ class Child:
                 link().tolerate(lambda: ring_unless_rung(CONTROL))
             for id in due:
                 self.decider.decide(UUID(id))
-            if pick := line.pick(CONTROL):
+            pick = line.pick(CONTROL)
+            if pick and pick.label:  # a bulk operation
+                attempt.run(pick, self._seat, lambda: "", self.decider.decide)
+            elif pick:
                 self._grant(pick.number)
             elif not due:
                 return

@@ -33,7 +33,12 @@ def connect_django(stack):
 
 
 def wipe(stack):
-    models = [model for label in ("orchestrator", "app") for model in apps.get_app_config(label).get_models()]
+    models = [
+        model
+        for label in ("orchestrator", "app")
+        for model in apps.get_app_config(label).get_models()
+        if not model._meta.proxy
+    ]
     with connection.cursor() as cursor:
         cursor.execute("; ".join(f"DELETE FROM {model._meta.db_table}" for model in models))
     with Redis.from_url(stack.redis.url) as client:

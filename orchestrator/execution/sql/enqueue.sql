@@ -18,12 +18,13 @@ BEGIN
         drawn = CASE WHEN due <= orchestrator_now() THEN nextval('orchestrator_ticket_number_seq') END;
 
         INSERT INTO orchestrator_task (
-            id, version, state, ticket, due_at, name, arguments, labels, parent_id, key, key_scope, key_digest,
+            id, version, state, ticket, joined_at, due_at, name, arguments, labels, parent_id, key, key_scope, key_digest,
             total_timeout, queue, priority, resources, retries, backoff, keep_place, crash_retries, timeout,
             heartbeat_timeout, atomic, place, inherited, resource_keys)
         VALUES (
             new.id, 0, CASE WHEN drawn IS NULL THEN 'scheduled' ELSE 'waiting' END, drawn,
-            CASE WHEN drawn IS NULL THEN due END, new.name, new.arguments, new.labels, new.parent_id, new.key,
+            CASE WHEN drawn IS NOT NULL THEN orchestrator_now() END, CASE WHEN drawn IS NULL THEN due END,
+            new.name, new.arguments, new.labels, new.parent_id, new.key,
             new.key_scope, new.key_digest, new.total_timeout, new.queue, new.priority, new.resources, new.retries,
             new.backoff, new.keep_place, new.crash_retries, new.timeout, new.heartbeat_timeout, new.atomic,
             new.place, new.inherited, new.resource_keys)

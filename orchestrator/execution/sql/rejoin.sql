@@ -9,6 +9,7 @@ BEGIN
     FOR due IN SELECT * FROM jsonb_to_recordset(_tasks) AS (id uuid, claims jsonb) LOOP
         UPDATE orchestrator_task
         SET state = 'waiting', ticket = nextval('orchestrator_ticket_number_seq'), due_at = NULL,
+            joined_at = CASE WHEN started_at IS NULL THEN orchestrator_now() ELSE joined_at END,
             resting_for = NULL, version = version + 1
         WHERE id = due.id
         RETURNING ticket, place, name, queue, priority INTO STRICT task;

@@ -1,5 +1,6 @@
 """Compares the attempts that PostgreSQL calls running with the real children."""
 
+import math
 import time
 from collections.abc import Collection
 from functools import partial
@@ -9,7 +10,7 @@ from orchestrator.execution.endings import Ending, Stop
 from orchestrator.execution.supervise.board import Board
 from orchestrator.execution.supervise.watch import Orders, Sighting, Watch
 from orchestrator.models import Attempt, Heartbeat, Task
-from orchestrator.models.base import from_now
+from orchestrator.models.base import from_now, seconds_until
 
 BUSY_EVERY = 0.2
 IDLE_EVERY = 2.0
@@ -35,9 +36,18 @@ class Bookkeeper:
     def compare(self) -> None:
         seen_before = set(self._watch.sightings)
         running = Attempt.objects.filter(worker__in=list(self._leases), ended_at=None).values_list(
-            "id", "task_id", "task__ticket", "task__wish", "task__timeout", "task__heartbeat_timeout"
+            "id",
+            "task_id",
+            "task__ticket",
+            "task__wish",
+            "task__timeout",
+            "task__heartbeat_timeout",
+            seconds_until("task__deadline"),
         )
-        self._watch.orders = {row[0]: Orders(bool(row[3]), row[4], row[5]) for row in running}
+        self._watch.orders = {
+            fence: Orders(bool(wish), timeout, silence, math.inf if left is None else time.monotonic() + left)
+            for fence, _, _, wish, timeout, silence, left in running
+        }
         # Read after PostgreSQL: a child claims its ticket before it starts, and lets go after it has finished.
         claimed = {slot.ticket for slot in self._board.taken()}
         for fence, task_id, ticket, *_ in running:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
+from orchestrator.definitions import registry
 from orchestrator.execution.supervise.board import Board
 from orchestrator.models import Worker
 from orchestrator.models.base import Clock, from_now
@@ -17,7 +18,7 @@ class Lease:
         """Every incarnation that this worker has had."""
         self.renew_every = min(length / 8, 2)
         self._board = board
-        self._description = {"name": name, "queues": list(queues), "slots": slots}
+        self._description = {"name": name, "queues": list(queues), "slots": slots, "names": registry.names()}
         self._length = length
         # Bodies are killed this long after the last good renewal was sent, which is before PostgreSQL lets go.
         self._relied_on = length - min(length / 4, 2)

@@ -20,6 +20,7 @@ class Orders(NamedTuple):
     stop: bool
     timeout: float | None
     heartbeat_timeout: float | None
+    deadline: float
 
 
 class Sighting(NamedTuple):
@@ -81,6 +82,7 @@ class Watch:
                 return Stop.WISH
             slot.timeout = orders.timeout or math.inf
             slot.heartbeat_timeout = orders.heartbeat_timeout or math.inf
+            slot.deadline = orders.deadline
         if now >= slot.deadline:
             return Stop.TOTAL_TIMEOUT
         if now >= slot.started + slot.timeout:

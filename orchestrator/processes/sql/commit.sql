@@ -13,14 +13,15 @@ BEGIN
     END IF;
 
     INSERT INTO orchestrator_step (
-        id, process_id, number, kind, identity, name, task, value, holds, in_hold, position, trouble, target_id,
+        id, process_id, number, kind, identity, name, branch, task, value, holds, in_hold, position, turn, trouble, parked, target_id,
         state, started_at, ended_at, due_at)
-    SELECT id, _id, number, kind, identity, name, task, value, holds, in_hold, position, trouble,
+    SELECT id, _id, number, kind, identity, name, branch, task, value, holds, in_hold, position, turn, trouble, parked,
         CASE WHEN task IS NOT NULL THEN id END, CASE WHEN instant THEN 'completed' ELSE 'open' END,
         _now, CASE WHEN instant THEN _now END, coalesce(due_at, _now + make_interval(secs => due_in))
     FROM jsonb_to_recordset(_decision -> 'steps') AS (
-        id uuid, number integer, kind text, identity text, name text, task text, value text, holds jsonb,
-        in_hold boolean, position integer, trouble integer, instant boolean, due_at timestamptz, due_in float8);
+        id uuid, number integer, kind text, identity text, name text, branch text, task text, value text, holds jsonb,
+        in_hold boolean, position integer, turn integer, trouble integer, parked boolean, instant boolean,
+        due_at timestamptz, due_in float8);
 
     FOR message IN SELECT * FROM jsonb_to_recordset(_decision -> 'messages') AS (
         id bigint, kind text, step uuid, name text, outcome text, payload text, error text, error_reason text,
@@ -57,7 +58,8 @@ BEGIN
             ORDER BY due_at LIMIT 1)
         END;
     UPDATE orchestrator_process
-    SET version = version + 1, due_at = _due, state = _decision ->> 'state',
+    SET version = version + 1, generation = generation + (_decision ->> 'outdates_caches')::boolean::integer,
+        due_at = _due, state = _decision ->> 'state',
         error = _decision ->> 'error', error_type = _decision ->> 'error_type', traceback = _decision ->> 'traceback',
         position = (_decision ->> 'position')::integer, step_count = (_decision ->> 'step_count')::integer,
         accepting = accepting AND NOT (_decision ->> 'replayed')::boolean,

@@ -21,6 +21,7 @@ BEGIN
         -- A holder that rests for good: no worker has it, and no sweeper needs to ask after it.
         UPDATE orchestrator_ticket SET ready_at = orchestrator_now() + interval '200 years', synced = false
         WHERE number = _number;
+        UPDATE orchestrator_step SET parked = false WHERE id = step.id AND parked;
         INSERT INTO orchestrator_message (process_id, kind, step_id, name, outcome)
         VALUES (step.process_id, CASE WHEN step.state = 'open' THEN 'outcome' ELSE 'regained' END, step.id, '', 'completed');
     END IF;

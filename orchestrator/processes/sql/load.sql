@@ -38,11 +38,20 @@ BEGIN
         'arguments', CASE WHEN is_cold THEN process.arguments END,
         'inherited', CASE WHEN is_cold THEN process.inherited END,
         'messages', orchestrator_messages_sent(_id) - process.messages_forgotten,
-        'has_signals', EXISTS (
-            SELECT FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind = 'signal'),
+        'unread', ARRAY(
+            -- From name to name in the index, however many signals each has.
+            WITH RECURSIVE names(name) AS (
+                SELECT min(name) FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind = 'signal'
+                UNION ALL
+                SELECT (
+                    SELECT min(m.name) FROM orchestrator_message m
+                    WHERE process_id = _id AND state = 'new' AND kind = 'signal' AND m.name > names.name)
+                FROM names WHERE name IS NOT NULL)
+            SELECT name FROM names WHERE name IS NOT NULL),
         'records', ARRAY(
             SELECT json_build_array(
-                id, number, kind, identity, name, task, value, holds, stopping, excused, ticket IS NOT NULL,
+                id, number, kind, identity, name, task, value, holds, position, state = 'open', parked, stopping,
+                excused, ticket IS NOT NULL,
                 kind = 'hold' AND state = 'completed' AND NOT EXISTS (
                     SELECT FROM orchestrator_ticket t WHERE t.number = ticket AND holding))
             FROM orchestrator_step WHERE process_id = _id AND number > _steps),

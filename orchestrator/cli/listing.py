@@ -1,0 +1,31 @@
+"""`orchestrator list`."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from orchestrator.cli.filters import selection_of
+from orchestrator.cli.terminal import print_json, print_table
+from orchestrator.models import Work
+
+FIELDS = ("name", "state", "labels", "key", "created_at", "started_at", "finished_at")
+
+
+def main(arguments: Namespace) -> None:
+    found = [
+        work
+        for rows in selection_of(arguments).querysets()
+        for work in rows.only(*FIELDS).order_by("-id")[: arguments.limit + 1]
+    ]
+    works = sorted(found, key=lambda work: work.id, reverse=True)[: arguments.limit]
+    if arguments.json:
+        print_json([summary(work) for work in works])
+    else:
+        rows = ((each.id, each.name, each.state, each.created_at, each.labels) for each in works)
+        print_table(("Id", "Name", "State", "Created", "Labels"), rows, empty="Nothing matches.")
+    if len(found) > len(works):
+        print(f"More match than these {len(works)}. Raise --limit to see them.", file=sys.stderr)
+
+
+def summary(work: Work) -> dict[str, Any]:
+    return {"id": work.id, "kind": work._meta.model_name, **{name: getattr(work, name) for name in FIELDS}}

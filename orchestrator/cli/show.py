@@ -1,0 +1,80 @@
+"""`orchestrator show`."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from orchestrator.api.lookup import get
+from orchestrator.api.process_handle import ProcessHandle
+from orchestrator.cli.listing import summary
+from orchestrator.cli.terminal import cell, print_json, print_table, printable
+from orchestrator.models import Attempt, Operation, State
+
+TASK_OPTIONS = (
+    "queue",
+    "priority",
+    "retries",
+    "crash_retries",
+    "timeout",
+    "heartbeat_timeout",
+    "total_timeout",
+    "atomic",
+)
+AS_JSON = ("input", "result", "context")
+MOST_ROWS = 50
+LONGEST_VALUE = 500
+
+
+def main(arguments: Namespace) -> None:
+    handle = get(arguments.id)
+    work = handle._model.objects.get(id=handle.id)
+    facts: dict[str, Any] = {
+        **summary(work),
+        "parent": work.parent_id,
+        "waiting_for": handle.waiting_for,
+        "progress": handle.progress and handle.progress._asdict(),
+        "input": json.loads(work.arguments),
+        "result": json.loads(work.result or "null") if work.state == State.COMPLETED else None,
+        "error": handle.error,
+        "context": handle.context.get(),
+    }
+    tables: dict[str, list[dict[str, Any]]] = {"blocked_by": [each._asdict() for each in handle.blocked_by]}
+    if isinstance(handle, ProcessHandle):
+        tables["steps"] = [step._asdict() for step in handle.steps]
+        traceback = handle._read("traceback").traceback
+    else:
+        facts.update({name: getattr(work, name) for name in TASK_OPTIONS})
+        attempts = Attempt.objects.filter(task=work.id).order_by("number")
+        modes = handle._read("resources").resource_modes
+        tables["resources"] = [
+            {"resource": name, "mode": "exclusive" if mode else "shared"} for name, mode in modes.items()
+        ]
+        tables["attempts"] = [
+            dict(row) for row in attempts.values("number", "worker_name", "started_at", "ended_at", "outcome", "error")
+        ]
+        traceback = attempts.exclude(traceback=None).values_list("traceback", flat=True).last()
+    operations = Operation.objects.filter(target_id=handle.id).order_by("id")
+    tables["operations"] = [dict(row) for row in operations.values("at", "action", "details", "actor", "reason")]
+
+    if arguments.json:
+        print_json({**facts, **tables, "traceback": traceback})
+        return
+    for name, value in facts.items():
+        if value not in (None, {}):
+            text = printable(json.dumps(value, ensure_ascii=False)) if name in AS_JSON else cell(value)
+            cut = (
+                f"{text[:LONGEST_VALUE]}... (--json has it all)"
+                if name in AS_JSON and len(text) > LONGEST_VALUE
+                else text
+            )
+            print(f"{_title(name) + ':':<19}{cut}")
+    for name, rows in tables.items():
+        if rows:
+            title = _title(name) + (f" (the last {MOST_ROWS} of {len(rows):,})" if len(rows) > MOST_ROWS else "")
+            print_table([_title(column) for column in rows[0]], (row.values() for row in rows[-MOST_ROWS:]), title)
+    if traceback:
+        print(f"\n{printable(traceback)}", end="")
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ").capitalize()

@@ -1,0 +1,50 @@
+"""`orchestrator why`."""
+
+from argparse import Namespace
+from typing import Any
+
+from orchestrator.cli.filters import selection_of
+from orchestrator.cli.terminal import cell, print_json
+from orchestrator.operations.why import Root, explain
+
+MOST_SHOWN = 10
+
+
+def main(arguments: Namespace) -> None:
+    found = explain(selection_of(arguments).querysets())
+    if arguments.json:
+        print_json(
+            {
+                "unfinished": found.unfinished,
+                "examined": found.examined,
+                "causes": [_as_json(each) for each in found.roots],
+            }
+        )
+        return
+    if not found.unfinished:
+        print("Nothing that matches is unfinished.")
+    elif found.examined < found.unfinished:
+        print(f"{found.unfinished:,} are unfinished. These causes hold up the oldest and newest {found.examined}.\n")
+    if found.unfinished and not found.roots:
+        print("They wait for one another, or have just moved on. If that lasts, check `orchestrator health`.")
+    for root in found.roots[:MOST_SHOWN]:
+        print(cell(f"{root.work} {root.cause.text}"))
+        if root.chain:
+            print(f"  It holds up {root.holds_up} of them, such as {cell(root.start)}, which")
+            print(", which\n".join(cell(f"    {hop.how} {hop.work}") for hop in root.chain))
+        print(cell(f"  Remedy: {root.cause.remedy}"), end="\n\n")
+    if len(found.roots) > MOST_SHOWN:
+        print(f"And {len(found.roots) - MOST_SHOWN} more. Narrow the filter, or use --json.")
+
+
+def _as_json(root: Root) -> dict[str, Any]:
+    return {
+        "id": root.work.id,
+        "name": root.work.name,
+        **root.cause._asdict(),
+        "holds_up": root.holds_up,
+        "chain": [
+            {"id": root.start.id, "name": root.start.name, "how": None},
+            *({"id": hop.work.id, "name": hop.work.name, "how": hop.how} for hop in root.chain),
+        ],
+    }

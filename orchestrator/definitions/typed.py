@@ -1,0 +1,88 @@
+"""Durations, moments and JSON as people type them into a command or a form."""
+
+import json
+import re
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.utils import dateparse, timezone
+
+from orchestrator.definitions.limits import LONGEST_DURATION, shown
+
+UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+NUMBER = r"\d+(?:\.\d+)?|\.\d+"
+PART = rf"({NUMBER})\s*([a-z]+)"
+DURATIONS = "Write it like 90, 90s, 3d, 1h30m or PT1H30M."
+MOMENTS = "Write it like 2030-01-31T09:00:00Z, 2030-01-31 09:00+01:00 or now."
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    text = text.strip()
+    words = re.sub(r"(?<=[a-z]),?\s*(?:and\s+)?(?=\d)", " ", text.lower())
+    if re.fullmatch(NUMBER, text):
+        seconds = float(text)
+    elif re.fullmatch(r"P[^T]*[YM].*|[\d.]+\s*(M|[yY]\w*|[mM]o\w*)|\d+:\d+", text):
+        raise ValueError(f"{shown(text)} is ambiguous: it could mean more than one length of time. {DURATIONS}")
+    elif re.fullmatch(rf"(?:{PART} ?)+", words) and all(unit in UNITS for _, unit in re.findall(PART, words)):
+        seconds = sum(float(number) * UNITS[unit] for number, unit in re.findall(PART, words))
+    elif weeks := re.fullmatch(r"p(\d+)w", words.replace(" ", "")):
+        seconds = int(weeks[1]) * UNITS["w"]
+    elif len(text) < 40 and re.match(r"pt?\d|\d+:\d+:\d+$", text.lower()) and (parsed := _iso(text)) is not None:
+        seconds = parsed.total_seconds()
+    else:
+        raise ValueError(f"{shown(text)} is not a duration. {DURATIONS}")
+    if seconds > LONGEST_DURATION:
+        raise ValueError(f"{shown(text)} is over the limit of 100 years.")
+    return seconds
+
+
+def parse_moment(text: str) -> datetime:
+    text = text.strip()
+    if text.lower() == "now":
+        return timezone.now()
+    try:
+        moment = datetime.fromisoformat(re.sub(r"\s*(UTC|GMT)$", "Z", text.upper()))
+    except ValueError:
+        raise ValueError(f"{shown(text)} is not a moment. {MOMENTS}") from None
+    if moment.tzinfo is None:
+        raise ValueError(f"{shown(text)} is ambiguous without a time zone. {MOMENTS}")
+    return moment
+
+
+def parse_duration_or_moment(text: str) -> float | datetime:
+    is_moment = re.match(r"\s*(now|\d{4}-\d|\d+[/.]\d+[/.]\d|\d{8}T)", text, re.IGNORECASE)
+    return parse_moment(text) if is_moment else parse_duration(text)
+
+
+def parse_timeout(text: str) -> float | None:
+    return None if text.strip().lower() == "none" else parse_duration(text)
+
+
+def parse_past(text: str) -> datetime:
+    """A moment, or how long ago."""
+    parsed = parse_duration_or_moment(re.sub(r"\s+ago\s*$", "", text))
+    return parsed if isinstance(parsed, datetime) else timezone.now() - timedelta(seconds=parsed)
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"""{shown(text)} is not JSON: {error}. Text needs double quotes: '{{"name": "value"}}'"""
+        ) from None
+
+
+def _iso(text: str) -> timedelta | None:
+    try:
+        return dateparse.parse_duration(text.upper())
+    except OverflowError:
+        return None

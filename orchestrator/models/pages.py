@@ -1,0 +1,16 @@
+"""Stand-ins that give the admin's own pages a place in its index."""
+
+from orchestrator.models.worker import Worker
+
+
+class Overview(Worker):
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = "overview"
+
+
+class Resource(Worker):
+    class Meta:
+        proxy = True
+        default_permissions = ()

@@ -1,0 +1,87 @@
+"""The operations by name, for the faces that choose one at run time."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+
+from orchestrator import database
+from orchestrator.conf import settings
+from orchestrator.definitions import payloads
+from orchestrator.definitions.limits import check_stored_name
+from orchestrator.errors import InvalidState, NotFound
+from orchestrator.models import Process, Task, Work
+from orchestrator.operations import processes, purge, tasks, timers
+from orchestrator.operations.record import By, Effect
+
+ACTIONS: dict[str, dict[type[Work], Callable[..., str | None]]] = {
+    "cancel": {Task: tasks.cancel, Process: processes.cancel},
+    "retry": {Task: tasks.retry, Process: processes.retry},
+    "change": {Task: tasks.change},
+    "complete": {Task: tasks.complete},
+    "fail": {Task: tasks.fail},
+    "signal": {Process: processes.signal},
+    "move-timer": {Process: processes.move_timer},
+    "refresh": {Process: processes.refresh},
+    "pause": {Process: processes.pause},
+    "resume": {Process: processes.resume},
+    "reset": {Process: processes.reset},
+    "terminate": {Process: processes.terminate},
+    "purge": {Task: partial(purge.purge, Task), Process: partial(purge.purge, Process)},
+}
+MOMENTS = ("at", "run_after")
+
+
+def apply(action: str, model: type[Work], ids: Sequence[UUID], by: By, options: Mapping[str, Any]) -> list[Effect]:
+    """`options` are plain JSON, with moments as ISO 8601 text. A refusal changes nothing, and stops no other."""
+    options = _decode(options)
+    if model not in ACTIONS[action]:
+        return [Effect(id, False, f"A {model._meta.verbose_name} has no {action}.") for id in ids]
+    if action == "move-timer":
+        return timers.move_timers(ids, by, **options)
+    effects = []
+    for id in ids:
+        try:
+            effects.append(Effect(id, True, ACTIONS[action][model](id, by, **options) or ""))
+        except (InvalidState, NotFound, TypeError, ValueError) as error:
+            effects.append(Effect(id, False, str(error)))
+    return effects
+
+
+def try_out(action: str, model: type[Work], ids: Sequence[UUID], options: Mapping[str, Any]) -> list[Effect]:
+    """The real thing, rolled back. So a preview cannot differ from the operation."""
+    with database.atomic():
+        effects = apply(action, model, ids, By(), options)
+        if action == "refresh":
+            effects = [processes.foresee_refresh(each.id) if each.applied else each for each in effects]
+        transaction.set_rollback(True, using=settings().database)
+    return effects
+
+
+def in_general(note: str) -> str:
+    """A note without the id of its target, so that like ones can be counted together."""
+    return re.sub(r" ?\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "", note)
+
+
+def check(action: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuses options that no target could take, and gives the rest the form that `apply` wants."""
+    if action == "move-timer":
+        timers.check_move(options.get("at"), options.get("after_start"))
+    elif action == "change":
+        tasks.check_changes(options)
+    for name in {"timer", "step", "name", "key"}.intersection(options):
+        check_stored_name(f"`{name}`", options[name])
+    for name in {"payload", "result"}.intersection(options):
+        payloads.dump(f"`{name}`", options[name])
+    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in options.items()}
+
+
+def _decode(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: datetime.fromisoformat(value) if name in MOMENTS and isinstance(value, str) else value
+        for name, value in options.items()
+    }

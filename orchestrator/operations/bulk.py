@@ -1,0 +1,130 @@
+"""An operation over many targets.
+
+The run is itself a task, atomic and polling. So it survives a kill, shows progress and can be canceled,
+and each batch commits together with the record of whom it has dealt with.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Count, QuerySet
+
+from orchestrator import database
+from orchestrator.claims.doorbells import CONTROL
+from orchestrator.definitions import registry
+from orchestrator.definitions.definition import TaskDefinition
+from orchestrator.definitions.ids import new_id
+from orchestrator.errors import PollAgain
+from orchestrator.execution.current import current
+from orchestrator.execution.enqueue import enqueue
+from orchestrator.models import BulkTarget, Process, Task
+from orchestrator.operations import actions
+from orchestrator.operations.record import By, Effect, record, system_user
+from orchestrator.operations.selection import pages_of
+
+NAME = "orchestrator.bulk"
+BATCH = 50
+BATCH_OF_TIMERS = 1000
+WORK_FOR = 0.25
+REST_FOR = 0.05
+
+
+@dataclass
+class Tally:
+    total: int = 0
+    applied: int = 0
+    refused: int = 0
+    notes: Counter[str] = field(default_factory=Counter)
+    """What else befalls the applied ones, such as firing at once."""
+    refusals: Counter[str] = field(default_factory=Counter)
+
+    def add(self, applied: bool, note: str, count: int = 1) -> None:
+        self.applied += count * applied
+        self.refused += count * (not applied)
+        if note:
+            (self.notes if applied else self.refusals)[actions.in_general(note)] += count
+
+
+def preview(
+    action: str,
+    querysets: Iterable[QuerySet[Any]],
+    options: Mapping[str, Any],
+    go_on: Callable[[Tally], bool] = lambda tally: True,
+) -> Tally:
+    """Changes nothing. It stops short if `go_on` says so."""
+    querysets = list(querysets)
+    tally = Tally(total=sum(rows.count() for rows in querysets))
+    for rows in querysets:
+        for ids in pages_of(rows, _batch(action)):
+            for effect in actions.try_out(action, rows.model, ids, options):
+                tally.add(effect.applied, effect.note)
+            if not go_on(tally):
+                return tally
+    return tally
+
+
+def start(action: str, querysets: Iterable[QuerySet[Any]], by: By, options: Mapping[str, Any]) -> UUID:
+    """The targets are those that match now. Returns the id of the task that runs it."""
+    id, total = new_id(), 0
+    with database.explained(), database.atomic(), database.connection().cursor() as cursor:
+        for rows in querysets:
+            if not rows.query.is_empty():
+                select, parameters = rows.order_by().values("id").query.get_compiler(rows.db).as_sql()
+                insert = "INSERT INTO orchestrator_bulktarget (bulk_id, is_process, target_id) SELECT %s, %s, id FROM"
+                cursor.execute(f"{insert} ({select}) matching", [id, rows.model is Process, *parameters])
+                total += cursor.rowcount
+        arguments = action, dict(options), str(by.reason), by.actor or system_user(), total
+        enqueue({id: DEFINITION.call(replace(DEFINITION.options, queue=CONTROL), arguments, {})})
+        record(id, "start", by, f"{action} on {total:,}")
+    return id
+
+
+def tally_of(id: UUID) -> Tally:
+    tally = Tally()
+    targets = BulkTarget.objects.filter(bulk_id=id)
+    for applied, note, count in targets.values_list("applied", "note").annotate(count=Count("*")):
+        tally.total += count
+        if applied is not None:
+            tally.add(applied, note, count)
+    return tally
+
+
+def refusals_of(id: UUID) -> "QuerySet[BulkTarget, tuple[UUID, str]]":
+    return BulkTarget.objects.filter(bulk_id=id, applied=False).order_by("target_id").values_list("target_id", "note")
+
+
+def _run(action: str, options: dict[str, Any], reason: str, actor: str, total: int) -> dict[str, int]:
+    attempt, rest_at = current(), time.monotonic() + WORK_FOR
+    targets, done = BulkTarget.objects.filter(bulk_id=attempt.task_id), attempt.context.get("done", 0)
+    database.limit_lock_waits()
+    pending = targets.filter(applied=None).order_by("target_id").values_list("is_process", "target_id")
+    while batch := list(pending[: _batch(action)]):
+        effects: list[Effect] = []
+        for is_process, run in groupby(batch, key=lambda each: each[0]):
+            effects += actions.apply(
+                action, Process if is_process else Task, [id for _, id in run], By(reason, actor), options
+            )
+        alike = sorted((each.applied, actions.in_general(each.note), each.id) for each in effects)
+        for (applied, note), same in groupby(alike, key=lambda each: each[:2]):
+            targets.filter(target_id__in=[each[2] for each in same]).update(applied=applied, note=note)
+        done += len(batch)
+        attempt.progress(done, total, action)
+        if done < total and time.monotonic() > rest_at:
+            attempt.context.apply(lambda values: values.update(done=done))  # noqa: B023
+            raise PollAgain(REST_FOR)
+    tally = tally_of(UUID(attempt.task_id))
+    return {"applied": tally.applied, "refused": tally.refused}
+
+
+def _batch(action: str) -> int:
+    return BATCH_OF_TIMERS if action == "move-timer" else BATCH
+
+
+# Retries are for a target that a caller keeps locked.
+DEFINITION = TaskDefinition(_run, NAME, (), {"atomic": True, "retries": 100, "backoff": 0.05, "crash_retries": 100})
+registry.register(DEFINITION, internal=True)

@@ -1,0 +1,102 @@
+"""Filters for the admin's templates."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django import template
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.timezone import localtime
+
+from orchestrator.definitions.limits import storable
+from orchestrator.models import Work
+
+register = template.Library()
+LONGEST_SHOWN = 20_000
+UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+@register.filter
+def text(value: Any) -> str:
+    """Users' text can hold what no page can be encoded with, and be of any length."""
+    return storable(str(value), LONGEST_SHOWN)
+
+
+@register.filter
+def pretty(value: str) -> str:
+    return text(value if len(value) > LONGEST_SHOWN else json.dumps(json.loads(value), indent=2, ensure_ascii=False))
+
+
+@register.filter
+def badge(state: str) -> str:
+    return format_html('<span class="o-badge o-{}">{}</span>', state.replace(" ", "-"), state)
+
+
+@register.filter
+def page_of(work: Work) -> str:
+    return reverse(f"admin:orchestrator_{work._meta.model_name}_change", args=[work.id])
+
+
+@register.filter
+def link(work: Work) -> str:
+    return format_html('<a href="{}">{} <span class="o-id">{}</span></a>', page_of(work), work.name, short(work.id))
+
+
+@register.filter
+def short(id: object) -> str:
+    """Ids that were made together begin alike, so it is the end that tells them apart."""
+    return f"…{str(id)[-8:]}"
+
+
+@register.filter
+def moment(value: datetime | None) -> str:
+    return f"{localtime(value):%Y-%m-%d %H:%M:%S}" if value else "-"
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.3g} s"
+    parts: list[str] = []
+    rest = round(seconds)
+    for unit, size in UNITS:
+        count, rest = divmod(rest, size)
+        if count or parts:
+            parts.append(f"{count} {unit}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> str:
+    return duration(max(0, (end - start).total_seconds())) if start and end else "-"
+
+
+@register.filter
+def thousands(number: int | None) -> str:
+    return "" if number is None else f"{number:,}"
+
+
+@register.simple_tag
+def do_url(work: Work, action: str) -> str:
+    return reverse(f"admin:orchestrator_{work._meta.model_name}_do", args=[work.id, action])
+
+
+@register.filter
+def action_title(action: str) -> str:
+    return action.replace("-", " ").capitalize()
+
+
+@register.filter
+def query(values: Mapping[str, str] | None) -> str:
+    return f"?{urlencode(values)}" if values else ""
+
+
+@register.filter
+def pairs(values: Mapping[str, str]) -> list[tuple[str, str]]:
+    """In a template, `.items` would find a label of that name."""
+    return list(values.items())
