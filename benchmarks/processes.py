@@ -3,6 +3,7 @@
 import time
 from statistics import median, quantiles
 
+from benchmarks.filling import copy_sleeping_process, vacuum
 from benchmarks.harness import fresh_cluster, idle_cpu, megabytes, seconds_for, servers, show
 from orchestrator.models import Message, Process, Step
 from tests.app.processes import chain, counter, fork, sleeper
@@ -32,8 +33,9 @@ def sleeping(cluster):
 
     put_to_sleep(3000)  # fills the bounded caches
     memory, cpu = sum(map(megabytes, cluster.roles)), idle_cpu(cluster)
-    put_to_sleep(SLEEPERS)
-    time.sleep(90)  # for autovacuum
+    put_to_sleep(SLEEPERS // 10)
+    copy_sleeping_process(Process.objects.first(), SLEEPERS - SLEEPERS // 10)
+    vacuum()
     yield (
         f"{SLEEPERS:,} asleep: memory of worker and scheduler, against before",
         sum(map(megabytes, cluster.roles)) / memory,

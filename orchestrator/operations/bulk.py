@@ -7,11 +7,13 @@ and each batch commits together with the record of whom it has dealt with.
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 from uuid import UUID
 
+from django.core.exceptions import EmptyResultSet
 from django.db.models import Count, QuerySet
 
 from orchestrator import database
@@ -73,7 +75,7 @@ def start(action: str, querysets: Iterable[QuerySet[Any]], by: By, options: Mapp
     id, total = new_id(), 0
     with database.explained(), database.atomic(), database.connection().cursor() as cursor:
         for rows in querysets:
-            if not rows.query.is_empty():
+            with suppress(EmptyResultSet):
                 select, parameters = rows.order_by().values("id").query.get_compiler(rows.db).as_sql()
                 insert = "INSERT INTO orchestrator_bulktarget (bulk_id, is_process, target_id) SELECT %s, %s, id FROM"
                 cursor.execute(f"{insert} ({select}) matching", [id, rows.model is Process, *parameters])

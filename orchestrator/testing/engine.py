@@ -140,7 +140,7 @@ class Inline:
         signals.attempt_started.send_robust(Task, task=task)
         # On a worker the body's hooks run, and its failed query leaves the test's transaction alone.
         with TestCase.captureOnCommitCallbacks(using=alias, execute=True), database.atomic():
-            outcome = attempt.run_body(registry.named(name), task, fence, UnwatchedSeat(fence))
+            outcome = attempt.run_body(registry.known(name) or registry.named(name), task, fence, UnwatchedSeat(fence))
             if database.connection().connection.pgconn.transaction_status == TransactionStatus.INERROR:
                 transaction.set_rollback(True, using=alias)
         moved = outcome if isinstance(outcome, Moved) else transitions.end_attempt(task, fence, outcome)
