@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo dev test lint chaos lock
+.PHONY: demo dev test test-matrix lint chaos bench lock
 
 demo: $(READY)
 	$(BIN)/python -m tasks.demo
@@ -14,6 +14,9 @@ dev: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist loadfile
 
+test-matrix: $(READY)
+	$(BIN)/python -m tests.matrix
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,6 +26,9 @@ lint: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m benchmarks chaos
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks peers
 
 lock: $(READY)
 	$(BIN)/pip install --quiet uv

@@ -54,11 +54,27 @@ def pages(cluster):
         assert client.get(f"/admin/orchestrator/{path}").status_code == 200, path
 
     paths = [
-        "overview/", "overview/why/", "overview/why/?q=tenant%3D42", "task/", "task/?p=5000", "task/?state=waiting",
-        "task/?state=failed", "task/?label=tenant%3D7", "task/?resource=held", "task/?q=nothing", f"task/?name={add.name}",
-        f"task/{last.id}/change/", f"task/{last.id}/do/cancel/", "process/", f"process/{wide.id}/change/",
-        f"process/{blocker.id}/change/", "resource/", f"resource/{resource_key('held')}/?page=900", "worker/", "operation/",
-    ]  # fmt: skip
+        "overview/",
+        "overview/why/",
+        "overview/why/?q=tenant%3D42",
+        "task/",
+        "task/?p=5000",
+        "task/?state=waiting",
+        "task/?state=failed",
+        "task/?label=tenant%3D7",
+        "task/?resource=held",
+        "task/?q=nothing",
+        f"task/?name={add.name}",
+        f"task/{last.id}/change/",
+        f"task/{last.id}/do/cancel/",
+        "process/",
+        f"process/{wide.id}/change/",
+        f"process/{blocker.id}/change/",
+        "resource/",
+        f"resource/{resource_key('held')}/?page=900",
+        "worker/",
+        "operation/",
+    ]
     commands = [("status",), ("why",), ("why", "--label", "tenant=42"), ("list",), ("show", last.id)]
     actions = {path: lambda path=path: get(path) for path in paths}
     actions |= {" ".join(words): lambda words=words: command(*words) for words in commands}

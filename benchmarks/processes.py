@@ -46,7 +46,7 @@ def sleeping(cluster):
 
 
 def timers(cluster):
-    for handle in sleeper.enqueue_many({"seconds": 0.1 + n / 40} for n in range(200)):
+    for handle in sleeper.enqueue_many({"seconds": 2 + n / 40} for n in range(200)):
         handle.result()
     delivered = dict(Message.objects.filter(kind="outcome").values_list("step", "delivered_at"))
     late = [(delivered[id] - due).total_seconds() * 1000 for id, due in Step.objects.values_list("id", "due_at")]

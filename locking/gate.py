@@ -97,6 +97,7 @@ def _fields(ticket: Ticket) -> tuple[str, str, int, int]:
         "place": str(ticket.place),
         "label": ticket.label,
         "claims": sorted(ticket.claims.items()),
+        "limits": sorted(ticket.limits.items()),
     }
     rest = -1 if ticket.rest is None else milliseconds(ticket.rest)
     return _member(ticket.number), json.dumps(entry, separators=(",", ":")), int(ticket.holding), rest
@@ -107,7 +108,7 @@ def _batches(tickets: Iterable[Ticket]) -> Iterator[list[Ticket]]:
     claims = 0
     for ticket in tickets:
         batch.append(ticket)
-        claims += len(ticket.claims) + 1
+        claims += len(ticket.claims) + len(ticket.limits) + 1
         if claims >= CLAIMS_PER_CALL:
             yield batch
             batch, claims = [], 0

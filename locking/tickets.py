@@ -1,7 +1,7 @@
 """What goes into the gate, and what comes out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -21,6 +21,8 @@ class Ticket:
     """It has its resources for certain, whoever else is in line."""
     rest: float | None = None
     """For a holder: seconds until it may be picked again. None while it runs."""
+    limits: Mapping[str, int] = field(default_factory=dict)
+    """Each limit, and its number of slots. Their names must differ from those of resources."""
 
 
 class Pick(NamedTuple):

@@ -19,7 +19,7 @@ class OrchestratorConfig(AppConfig):
 
     def ready(self) -> None:
         post_migrate.connect(install_functions, sender=self)
-        checks.register(check_settings, checks.Tags.database, checks.Tags.compatibility)
+        checks.register(check_settings, "orchestrator")
         import_module("orchestrator.operations.bulk")  # which is a task too
         registry.discover()
 

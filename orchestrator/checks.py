@@ -7,21 +7,72 @@ from django.conf import settings as django_settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
+from redis.connection import parse_url
 
 from orchestrator.conf import settings
+from orchestrator.definitions import registry
+from orchestrator.definitions.schedules import Timetable
 
 
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
     try:
-        return list(_problems())
+        return [*essentials(), *_definitions(), *_cautions()]
     except ImproperlyConfigured as error:
         return [checks.Error(str(error), id="orchestrator.E001")]
 
 
-def _problems() -> Iterator[checks.CheckMessage]:
+def essentials() -> Iterator[checks.CheckMessage]:
+    """Without these no command can work."""
     alias = settings().database
     if connections[alias].vendor != "postgresql":
         hint = "Use django.db.backends.postgresql, or name another alias in ORCHESTRATOR['DATABASE']."
         yield checks.Error(f"The database {alias!r} is not PostgreSQL.", hint, id="orchestrator.E002")
     if not django_settings.USE_TZ:
         yield checks.Error("The orchestrator needs aware datetimes.", "Set USE_TZ = True.", id="orchestrator.E003")
+    if not connections[alias].settings_dict["AUTOCOMMIT"]:
+        hint = "Remove AUTOCOMMIT from it, or give the orchestrator an alias of its own."
+        yield checks.Error(f"The database {alias!r} has AUTOCOMMIT off.", hint, id="orchestrator.E004")
+
+
+def _definitions() -> Iterator[checks.CheckMessage]:
+    for name, entry in settings().schedules.items():
+        try:
+            Timetable(name, entry)
+        except ValueError as error:
+            yield checks.Error(str(error), "Mend it in ORCHESTRATOR['SCHEDULES'].", id="orchestrator.E005")
+    for definition in sorted(registry.everything(), key=lambda each: each.name):
+        try:
+            definition.signature.check_annotations()
+        except TypeError as error:
+            yield checks.Warning(str(error), "It cannot be enqueued as it is.", id="orchestrator.W001")
+
+
+def _cautions() -> Iterator[checks.CheckMessage]:
+    alias = settings().database
+    atomic = sorted(each.name for each in registry.everything() if each.options.atomic)
+    if alias != "default" and atomic:
+        yield checks.Warning(
+            f"atomic=True covers only writes to the database {alias!r}, but is set on {', '.join(atomic)}.",
+            "Keep the orchestrator in the database that these tasks write to, or make them safe to repeat.",
+            id="orchestrator.W002",
+        )
+    for name, cache in django_settings.CACHES.items():
+        locations = cache.get("LOCATION", "")
+        urls = locations.replace(";", ",").split(",") if isinstance(locations, str) else locations
+        if "redis" in cache.get("BACKEND", "").lower() and _redis_database(settings().redis_url) in map(
+            _redis_database, urls
+        ):
+            yield checks.Warning(
+                f"The cache {name!r} uses the orchestrator's Redis database, which cache.clear() would empty.",
+                "Give one of them another database number.",
+                id="orchestrator.W003",
+            )
+
+
+def _redis_database(url: str) -> object:
+    try:
+        parts = parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError:
+        return None
+    host = parts.get("path") or parts.get("host", "localhost").replace("127.0.0.1", "localhost")
+    return host, parts.get("port", 6379), parts.get("db", 0)

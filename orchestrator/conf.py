@@ -1,5 +1,6 @@
 """The `ORCHESTRATOR` settings dict, checked and with its defaults."""
 
+import json
 from datetime import timedelta
 from functools import cache
 from typing import Annotated, Any
@@ -14,6 +15,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 def _as_seconds(value: object) -> object:
     return value.total_seconds() if isinstance(value, timedelta) else value
+
+
+def _from_json(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
 
 
 def _check_redis_url(url: str) -> str:
@@ -37,6 +42,10 @@ class Settings(BaseModel):
     lock_time_to_try: Seconds = Field(0.5, ge=0)
     decision_timeout: Seconds = Field(10, gt=0)
     finalizer_timeout: Seconds = Field(2, ge=0)
+    retention: Annotated[Seconds, Field(ge=0)] | None = None
+    metrics_token: str = ""
+    # Each entry is checked by itself, so that a bad one harms no other.
+    schedules: Annotated[dict[str, Any], BeforeValidator(_from_json)] = {}
 
     @property
     def prefix(self) -> str:

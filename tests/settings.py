@@ -16,3 +16,10 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 if os.environ.get("TEST_DATABASE_OPTIONS"):
     DATABASES["default"]["OPTIONS"].update(pool=True, isolation_level=IsolationLevel.REPEATABLE_READ)  # noqa: F405
+
+TASKS = {"default": {"BACKEND": "orchestrator.backend.OrchestratorBackend", "QUEUES": ["default", "mail"]}}
+if os.environ.get("TEST_TRACING"):
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+
+    trace.set_tracer_provider(TracerProvider())

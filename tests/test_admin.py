@@ -42,7 +42,10 @@ def pages(engine):
     process.update(MARKUP, MARKUP)
     waiter = echo.using(exclusive=[MARKUP, "odd \0\ud800"]).enqueue([MARKUP, "\ud800"])
     paths = [
-        *(f"{name}/" for name in ("overview", "overview/why", "task", "process", "resource", "worker", "operation")),
+        *(
+            f"{name}/"
+            for name in ("overview", "overview/why", "task", "process", "resource", "worker", "operation", "schedule")
+        ),
         *(f"task/{id}/change/" for id in (waiter.id, process.steps[1].id)),
         f"process/{process.id}/change/",
         f"resource/{resource_key(MARKUP)}/",

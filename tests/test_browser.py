@@ -20,7 +20,7 @@ def site(shared_cluster):
 
 def confirm(page, action):
     page.get_by_label("Reason").fill("from the browser")
-    page.get_by_role("button", name=action).click()
+    page.get_by_role("button", name=f"Yes, {action}").click()
 
 
 def ends_as(page, state):

@@ -174,6 +174,23 @@ def test_entering_again_mends_any_evicted_key(gate, client):
         assert [number for number in order if number != 4] == [1, 2, 3], key
 
 
+def test_a_limit_admits_in_order_of_arrival_and_a_blocked_ticket_idles_no_slot(gate):
+    two = {"L": 2}
+    gate.enter([ticket(1, "A"), ticket(2, "A", limits=two), *(ticket(n, limits=two) for n in (3, 4, 5))])
+    gate.enter([ticket(6, limits=two, priority=100)])
+    assert picks(gate) == [1, 3, 4]
+    for released, next_in in ((1, []), (3, [5]), (4, [6]), (5, [2])):
+        gate.release([released])
+        assert picks(gate) == next_in
+
+
+def test_tickets_with_two_limits_never_wait_for_each_other(gate):
+    gate.enter([ticket(1, limits={"L": 1}), ticket(2, limits={"L": 1, "M": 1}), ticket(3, limits={"M": 1, "L": 1})])
+    for number in (1, 2, 3):
+        assert picks(gate) == [number]
+        gate.release([number])
+
+
 def test_the_mark_refuses_to_rise_from_below(gate):
     assert gate.raise_mark(0) == 0
     gate.set_mark(7)

@@ -20,7 +20,8 @@ TASKS_PER_PROCESS = 40
 HELD_RESOURCES = 5
 TIME_TO_SETTLE = 120
 NO_CHECK = """
-CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint) RETURNS bigint[] LANGUAGE sql AS
+CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint, _limits jsonb DEFAULT NULL)
+RETURNS bigint[] LANGUAGE sql AS
 'UPDATE orchestrator_ticket SET holding = true WHERE number = _number RETURNING NULL::bigint[]'
 """
 

@@ -25,8 +25,7 @@ for i = 4, #ARGV, 4 do
     repaired[#repaired + 1] = ticket
   end
   if holding then
-    stand(ticket, entry, FRONT)
-    local is_news = redis.call('SADD', HOLDING, ticket) == 1
+    local is_news = hold(ticket, entry)
     if seat == LATER and rest >= 0 then
       redis.call('ZADD', LATER, 'LT', now() + rest, ticket)
     elseif not intact or (is_news and seat ~= PICKED and seat ~= LATER) then

@@ -1,16 +1,18 @@
 -- The gate's data and rules. Each verb's script is this file followed by the verb's own.
 --
--- Keys, all under the prefix (R is a resource, Q a queue):
---   entries    hash  ticket -> JSON {queue, priority, place, label, claims = {{R, exclusive}, ...}}
+-- Keys, all under the prefix (R is a resource, L a limit, Q a queue):
+--   entries    hash  ticket -> JSON {queue, priority, place, label, claims = {{R, exclusive}}, limits = {{L, n}}}
 --   holding    set   tickets that have their resources for certain
 --   line:R     zset  every ticket that names R, by place; picked and holding ones at the front
 --   writers:R  zset  the exclusive ones among those
+--   line:L     zset  tickets that have their resources and want L, by arrival; the first n have a slot
+--   arrivals   int   counts those arrivals
 --   unsettled  set   resources whose parked tickets a script had no time to examine
 --   queues     set   queues that may have ready tickets
 --   mark       int   rises with every synced batch, so that a lost or older dataset shows
 --
 -- A ticket also sits in exactly one of these, and the hash `where` says in which:
---   parked:R   zset  blocked on R, by place
+--   parked:R   zset  blocked on R, by place (or parked:L, by arrival)
 --   ready:Q    zset  nothing in its way, by priority
 --   picked     zset  with a worker, by the time when somebody should ask what became of it
 --   later      zset  set aside or resting, by the time when it returns
@@ -65,6 +67,18 @@ local function stir(entry)
   for _, claim in ipairs(entry.claims) do stirred[#stirred + 1] = claim[1] end
 end
 
+local function hold(ticket, entry)
+  stand(ticket, entry, FRONT)
+  for _, limit in ipairs(entry.limits) do redis.call('ZADD', prefix .. 'line:' .. limit[1], FRONT, ticket) end
+  return redis.call('SADD', HOLDING, ticket) == 1
+end
+
+local function leave_limits(ticket, entry)
+  for _, limit in ipairs(entry.limits) do
+    if redis.call('ZREM', prefix .. 'line:' .. limit[1], ticket) == 1 then stirred[#stirred + 1] = limit[1] end
+  end
+end
+
 local function remove(ticket)
   local entry = entry_of(ticket)
   if not entry then return end
@@ -73,6 +87,7 @@ local function remove(ticket)
     if claim[2] then redis.call('ZREM', prefix .. 'writers:' .. claim[1], ticket) end
   end
   stir(entry)
+  leave_limits(ticket, entry)
   unseat(ticket)
   redis.call('HDEL', WHERE, ticket)
   redis.call('HDEL', ENTRIES, ticket)
@@ -93,15 +108,34 @@ local function is_blocked(ticket, entry, claim)
   end
 end
 
--- Parks the ticket on a resource that blocks it and returns that resource, if there is one.
+-- It joins all its limits' lines in one go, so two tickets never wait for each other's slots.
+local function park_on_limit(ticket, entry)
+  local arrival = redis.call('INCR', prefix .. 'arrivals')
+  for _, limit in ipairs(entry.limits) do redis.call('ZADD', prefix .. 'line:' .. limit[1], 'NX', arrival, ticket) end
+  for _, limit in ipairs(entry.limits) do
+    local line = prefix .. 'line:' .. limit[1]
+    looks_left = looks_left - 1
+    for _, first in ipairs(redis.call('ZRANGE', line, 0, 0)) do
+      if redis.call('HEXISTS', ENTRIES, first) == 0 then redis.call('ZREM', line, first) end -- evicted
+    end
+    if redis.call('ZRANK', line, ticket) >= limit[2] then
+      move(ticket, prefix .. 'parked:' .. limit[1], redis.call('ZSCORE', line, ticket))
+      return limit[1]
+    end
+  end
+end
+
+-- Parks the ticket on a resource or limit that blocks it and returns that, if there is one.
 local function park(ticket, entry)
   if redis.call('SISMEMBER', HOLDING, ticket) == 1 then return nil end
   for _, claim in ipairs(entry.claims) do
     if is_blocked(ticket, entry, claim) then
       move(ticket, prefix .. 'parked:' .. claim[1], entry.place)
+      leave_limits(ticket, entry)
       return claim[1]
     end
   end
+  if entry.limits[1] then return park_on_limit(ticket, entry) end
 end
 
 local function examine(ticket, entry)
@@ -129,6 +163,7 @@ end
 
 -- Whoever blocks the first parked ticket blocks all behind it too, so a release stops there.
 local function wake(resource)
+  if redis.call('EXISTS', prefix .. 'parked:' .. resource) == 0 then return end
   repeat
     local ticket, entry = head_of(prefix .. 'parked:' .. resource)
   until not ticket or examine(ticket, entry) == resource
@@ -136,12 +171,9 @@ local function wake(resource)
 end
 
 local function settle()
-  for _, resource in ipairs(stirred) do wake(resource) end
-  stirred = {}
-  while looks_left > 0 do
-    local resource = redis.call('SPOP', UNSETTLED)
+  while true do
+    local resource = table.remove(stirred) or (looks_left > 0 and redis.call('SPOP', UNSETTLED))
     if not resource then return end
-    looks_left = looks_left - 1
     wake(resource)
   end
 end
@@ -162,6 +194,7 @@ local function pick(queue, patience)
 end
 
 local function reply(picked, repaired)
+  if stirred[1] then settle() end
   local ring = {}
   for queue in pairs(touched) do
     if redis.call('EXISTS', prefix .. 'ready:' .. queue) == 1 and redis.call('LLEN', bells .. queue) < FEW_BELLS then

@@ -4,12 +4,12 @@ local ticket, delay = ARGV[3], tonumber(ARGV[5])
 local entry, seat = entry_of(ticket), redis.call('HGET', WHERE, ticket)
 if entry and (seat == PICKED or seat == LATER) then
   if ARGV[4] == '1' then
-    redis.call('SADD', HOLDING, ticket)
-    stand(ticket, entry, FRONT)
+    hold(ticket, entry)
   else
     redis.call('SREM', HOLDING, ticket)
     stand(ticket, entry, entry.place)
     stir(entry)
+    if delay > 0 then leave_limits(ticket, entry) end
   end
   if delay > 0 then
     move(ticket, LATER, now() + delay)

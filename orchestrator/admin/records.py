@@ -15,9 +15,12 @@ from orchestrator.templatetags import orchestrator_admin as show
 
 @admin.register(Worker)
 class WorkerAdmin(Console):
-    list_display = ["name", "serves", "slots", "draining", "started_at", "expires_at"]
-    fields = ["name", "serves", "slots", "draining", "started_at", "expires_at", "names"]
+    list_display = ["name", "serves", "slots", "state", "started_at", "expires_at"]
+    fields = ["name", "serves", "slots", "state", "started_at", "expires_at", "names"]
     ordering = ["name"]
+
+    def state(self, worker: Worker) -> str:
+        return show.badge("draining" if worker.draining else "running")
 
     def serves(self, worker: Worker) -> str:
         return ", ".join(worker.queues) or "decisions"
@@ -47,5 +50,7 @@ class OperationAdmin(Console):
         return show.moment(operation.at)
 
     def target(self, operation: Any) -> str:
+        if operation.action == "purge" or operation.action.endswith(" schedule"):
+            return show.short(operation.target_id)
         work = (Process if operation.of_process else Task)(id=operation.target_id)
         return format_html('<a href="{}">{}</a>', show.page_of(work), show.short(work.id))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db.models import Count, F, Q
+from django.db.models.functions import Left
 
 from orchestrator.models import Attempt, Process, State, Step, Task, Work
 from orchestrator.processes.records import WORK, Kind
@@ -68,7 +69,14 @@ def draw(process: Process, now: datetime, page: int, only_open: bool) -> Timelin
     targets = [step.target_id for step in shown if step.target_id]
     works: dict[UUID | None, Work] = {}
     for model in (Task, Process):
-        works.update(model.objects.only("name", "state", "started_at", "finished_at").in_bulk(targets))
+        found = model.objects.only("name", "state", "labels", "started_at", "finished_at").annotate(
+            head=Left("arguments", 100)
+        )
+        for work in found.filter(id__in=targets):
+            # What tells it from its siblings: its own labels, or else how its arguments begin.
+            own = [value for name, value in work.labels.items() if name not in process.labels]
+            work.brief = " ".join(own) or work.head.strip("{}").replace('"', "")  # type: ignore[union-attr]
+            works[work.id] = work
     attempts = defaultdict(list)
     for task, started, ended in (
         Attempt.objects.filter(task__in=targets).order_by("number").values_list("task", "started_at", "ended_at")

@@ -8,14 +8,12 @@ from uuid import UUID
 from orchestrator import database
 from orchestrator.api.process_handle import ProcessHandle
 from orchestrator.api.task_handle import TaskHandle
-from orchestrator.definitions.definition import Call, ProcessDefinition
-from orchestrator.definitions.ids import new_id
+from orchestrator.definitions.definition import Call
 from orchestrator.definitions.limits import shown
 from orchestrator.errors import NotFound
-from orchestrator.execution.enqueue import enqueue
 from orchestrator.models import Process, Task, Work
 from orchestrator.operations.selection import Selection, as_states
-from orchestrator.processes.launch import create_processes
+from orchestrator.processes.starting import start_call
 
 AnyHandle = TaskHandle[Any] | ProcessHandle[Any]
 
@@ -50,9 +48,7 @@ def find(
 
 def start(call: Call) -> AnyHandle:
     """Enqueue a call that was made by name."""
-    if isinstance(call.definition, ProcessDefinition):
-        return ProcessHandle(create_processes({new_id(): call})[0])
-    return TaskHandle(enqueue({new_id(): call})[0])
+    return handle_for(*start_call(call))
 
 
 def handle_for(id: UUID, model: type[Work]) -> AnyHandle:

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 from django.db.models.functions import Coalesce
 
 from orchestrator.api.handles import Handle
-from orchestrator.claims.blockers import Blocker, blockers_of
+from orchestrator.claims.blockers import Blocker, blockers_of, holders_of_full_limits
 from orchestrator.definitions.durations import Duration
 from orchestrator.execution.current import Progress
 from orchestrator.models import Attempt, State, Task, Ticket
@@ -48,7 +48,9 @@ class TaskHandle(Handle[R]):
             return None
         if Ticket.objects.filter(number=task.ticket, ready_at__gt=Clock()).exists():
             return str(task.resting_for or "retry")
-        return "resource" if self.blocked_by else "worker"
+        if self.blocked_by:
+            return "resource"
+        return "limit" if holders_of_full_limits([task.ticket]) else "worker"
 
     @property
     def blocked_by(self) -> list[Blocker]:

@@ -8,6 +8,14 @@ from orchestrator import database
 from orchestrator.claims.line import Inherited, key_for
 
 MOST_HOLDERS = 100
+FULL_LIMITS = """
+SELECT me.number, unnest(holders[:3]), key::bigint
+FROM orchestrator_ticket me, jsonb_each_text(me.limits), LATERAL (
+    SELECT array_agg(owner_id ORDER BY number) AS holders
+    FROM orchestrator_holding JOIN orchestrator_ticket ON number = ticket_id
+    WHERE int8range(resource, resource, '[]') && int8range(key::bigint, key::bigint, '[]')) taken
+WHERE me.number = ANY (%s::bigint[]) AND NOT me.holding AND cardinality(holders) >= value::integer
+"""
 
 
 def _query(most_holders: int, order: str) -> str:
@@ -58,3 +66,10 @@ def first_in_the_way(numbers: Iterable[int]) -> list[tuple[int, UUID, int, bool]
     with database.connection().cursor() as cursor:
         cursor.execute(_query(most_holders=3, order="ASC"), [list(numbers)])
         return [row[:4] for row in cursor.fetchall()]
+
+
+def holders_of_full_limits(numbers: Iterable[int]) -> list[tuple[int, UUID, int]]:
+    """For waiting tickets, a few holders of each limit that is full: (ticket, holder's id, the limit's key)."""
+    with database.connection().cursor() as cursor:
+        cursor.execute(FULL_LIMITS, [list(numbers)])
+        return list(cursor.fetchall())

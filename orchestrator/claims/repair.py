@@ -10,14 +10,16 @@ from orchestrator.redis_link import link
 
 
 def read_tickets(numbers: Collection[int]) -> list[locking.Ticket]:
-    columns = "number", "place", "queue", "priority", "label", "holding", seconds_until("ready_at")
+    columns = "number", "place", "queue", "priority", "label", "holding", seconds_until("ready_at"), "limits"
     rows = Ticket.objects.filter(number__in=numbers).values_list(*columns, "claims__resource", "claims__exclusive")
     claims: dict[int, dict[str, bool]] = {}
     tickets = []
-    for number, place, queue, priority, label, holding, rest, resource, exclusive in rows.order_by("number"):
+    for number, place, queue, priority, label, holding, rest, limits, resource, exclusive in rows.order_by("number"):
         if number not in claims:
             claims[number] = {}
-            tickets.append(locking.Ticket(number, place, claims[number], queue, priority, label, holding, rest))
+            tickets.append(
+                locking.Ticket(number, place, claims[number], queue, priority, label, holding, rest, limits or {})
+            )
         if resource is not None:
             claims[number][str(resource)] = exclusive
     return tickets

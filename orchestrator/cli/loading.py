@@ -8,6 +8,7 @@ import django
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
+from orchestrator.checks import essentials
 from orchestrator.cli.terminal import Refusal
 
 LIBRARIES = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), str(Path(__file__).parents[1]))
@@ -25,3 +26,5 @@ def set_django_up() -> None:
         lines = traceback.format_list(own)
         text = "".join([*lines, *traceback.format_exception_only(error)]).rstrip()
         raise Refusal(f"The settings or the tasks cannot be loaded:\n{text}") from None
+    for problem in essentials():
+        raise Refusal(f"{problem.msg} {problem.hint}")

@@ -71,7 +71,7 @@ def _in_bulk(id: UUID, as_json: bool) -> None:
     _report(
         bulk.tally_of(id), as_json, "changed", {"id": id, "refused_ids": dict(_as_text(refusals))} if as_json else {}
     )
-    for target, note in () if as_json else refusals.iterator():
+    for target, note in () if as_json else refusals:
         print(f"refused {target}: {cell(note)}", file=sys.stderr)
 
 

@@ -15,7 +15,9 @@ from orchestrator.definitions import registry
 
 
 def migrate(arguments: Namespace) -> None:
-    call_command("migrate", database=settings().database, interactive=False)
+    """In a host project, only our own app."""
+    apps = [] if registry.is_bundled_site() else ["orchestrator"]
+    call_command("migrate", *apps, database=settings().database, interactive=False)
 
 
 def worker(arguments: Namespace) -> int:

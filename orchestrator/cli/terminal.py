@@ -11,6 +11,8 @@ from django.utils.timezone import localtime
 from rich.console import Console
 from rich.table import Table
 
+from orchestrator import logs
+
 
 class Refusal(Exception):
     """Bad input to a command. Its message is all that the user needs."""
@@ -30,14 +32,17 @@ def console(*, stderr: bool = False) -> Console:
 
 class _PrintableFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        about = (f" [{name} {id}]" for name in ("task_id", "process_id") if (id := getattr(record, name, None)))
+        record.about = "".join(about)
         return printable(super().format(record))
 
 
 def start_logging(level: str) -> None:
     """Does nothing if the project has given the root logger a handler."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"))
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s [%(process)d] %(name)s%(about)s: %(message)s"))
     logging.basicConfig(level=level.upper(), handlers=[handler])
+    logs.add_ids_to_all_handlers()
 
 
 def cell(value: object) -> str:

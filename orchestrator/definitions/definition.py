@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from inspect import BoundArguments
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from orchestrator.definitions import limits
 from orchestrator.definitions.options import (
@@ -15,10 +15,14 @@ from orchestrator.definitions.options import (
     TaskOptions,
     check_key,
     check_labels,
+    check_limits,
+    check_rates,
     check_resources,
 )
 from orchestrator.definitions.signature import Signature
 from orchestrator.definitions.templates import Computed, fill
+
+T = TypeVar("T")
 
 
 class Definition:
@@ -45,12 +49,25 @@ class Definition:
         self.options = Options().plus(options, self.OPTIONS, self.signature.parameters)
 
     def call(self, options: Options, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
-        bound, arguments, passed = self.signature.encode_call(args, kwargs)
+        return self.fill(options, *self.signature.encode_call(args, kwargs))
+
+    def fill(self, options: Options, bound: BoundArguments, arguments: str, passed: dict[str, Any]) -> "Call":
         key = check_key(fill(options.key, bound))
         resources = combine_resources(
             *([fill(each, bound) for each in group] for group in (options.exclusive, options.shared))
         )
-        return Call(self, options, arguments, passed, resources, _labels(options, bound), key)
+        labels = dict(_pairs(options.labels, bound, check_labels))
+        if len(labels) > limits.LABELS:
+            raise ValueError(f"{len(labels):,} labels are over the limit of {limits.LABELS}.")
+        # Where a name comes twice the stricter one counts, so that using() cannot loosen anything.
+        slots = dict(sorted(_pairs(options.limit, bound, check_limits), reverse=True))
+        rates = {
+            (name, period): starts
+            for name, (starts, period) in sorted(_pairs(options.rate, bound, check_rates), reverse=True)
+        }
+        if len(resources) + len(slots) + len(rates) > limits.RESOURCES:
+            raise ValueError(f"The resources, limits and rates together are over the limit of {limits.RESOURCES:,}.")
+        return Call(self, options, arguments, passed, resources, labels, key, slots, rates)
 
 
 class TaskDefinition(Definition):
@@ -77,6 +94,9 @@ class Call:
     """Each name, and whether it is wanted exclusively."""
     labels: dict[str, str]
     key: str | None
+    limits: dict[str, int]
+    rates: dict[tuple[str, int], int]
+    """By name and period in seconds, the number of starts."""
 
 
 def combine_resources(exclusive: Iterable[Any], shared: Iterable[Any]) -> dict[str, bool]:
@@ -91,14 +111,14 @@ def combine_resources(exclusive: Iterable[Any], shared: Iterable[Any]) -> dict[s
     return resources
 
 
-def _labels(options: Options, bound: BoundArguments) -> dict[str, str]:
-    labels = {}
-    for source in options.labels:
-        found = source.fill(bound) if isinstance(source, Computed) else {fill(source[0], bound): fill(source[1], bound)}
-        labels.update(check_labels(found))
-    if len(labels) > limits.LABELS:
-        raise ValueError(f"{len(labels):,} labels are over the limit of {limits.LABELS}.")
-    return labels
+def _pairs(
+    sources: Iterable[Any], bound: BoundArguments, check: Callable[[Any], Mapping[str, T]]
+) -> list[tuple[str, T]]:
+    found = (
+        each.fill(bound) if isinstance(each, Computed) else {fill(each[0], bound): fill(each[1], bound)}
+        for each in sources
+    )
+    return [pair for mapping in found for pair in check(mapping).items()]
 
 
 def _check_name(what: str, name: str) -> str:

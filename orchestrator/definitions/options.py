@@ -14,6 +14,7 @@ from orchestrator.definitions.templates import Computed, Template
 
 Names = str | Iterable[str] | Callable[..., str | Iterable[str] | None]
 MOST_RETRIES = 1_000_000_000
+MOST_SLOTS = 1_000_000
 
 
 class CommonOptions(TypedDict, total=False):
@@ -27,6 +28,8 @@ class CommonOptions(TypedDict, total=False):
 class TaskOptions(CommonOptions, total=False):
     exclusive: Names
     shared: Names
+    limit: Mapping[str, int] | Callable[..., Mapping[str, int]]
+    rate: Mapping[str, str] | Callable[..., Mapping[str, str]]
     retries: int
     backoff: Duration
     keep_place: bool
@@ -48,11 +51,13 @@ class TaskCallOptions(TaskOptions, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """Checked options. The first four hold text, templates and callables until a call fills them."""
+    """Checked options. The first six hold text, templates and callables until a call fills them."""
 
     exclusive: tuple[Any, ...] = ()
     shared: tuple[Any, ...] = ()
     labels: tuple[Any, ...] = ()
+    limit: tuple[Any, ...] = ()
+    rate: tuple[Any, ...] = ()
     key: Any = None
     key_scope: str = "stored"
     run_after: float | datetime = 0
@@ -71,7 +76,7 @@ class Options:
     def plus(
         self, given: Mapping[str, Any], allowed: Collection[str], parameters: Collection[str] | None = None
     ) -> "Options":
-        """Add to the resources and labels, and replace the rest. With `parameters`, text is a template."""
+        """Add to resources, limits, rates and labels, and replace the rest. With `parameters`, text is a template."""
 
         def source(option: str, value: Any) -> Any:
             if callable(value):
@@ -89,11 +94,12 @@ class Options:
             if option in ("exclusive", "shared"):
                 names = [value] if callable(value) else check_resources(option, value)
                 changes[option] = (*getattr(self, option), *(source(option, name) for name in names))
-            elif option == "labels" and callable(value):
-                changes[option] = (*self.labels, Computed(value))
-            elif option == "labels":
-                pairs = check_labels(value).items()
-                changes[option] = (*self.labels, *((source(option, k), source(option, v)) for k, v in pairs))
+            elif option in MAPPINGS and callable(value):
+                changes[option] = (*getattr(self, option), Computed(value))
+            elif option in MAPPINGS:
+                MAPPINGS[option](value)
+                pairs = ((source(option, name), source(option, each)) for name, each in value.items())
+                changes[option] = (*getattr(self, option), *pairs)
             elif option == "key":
                 changes[option] = source(option, value if callable(value) else check_key(value))
             else:
@@ -116,6 +122,30 @@ def check_labels(value: Any) -> dict[str, str]:
         check_stored_name("A name in `labels`", name): check_stored_name(f"`labels`[{shown(name)}]", text)
         for name, text in value.items()
     }
+
+
+def check_limits(value: Any) -> dict[str, int]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"`limit` takes a dict such as {{'api': 4}}, not {shown(value)}.")
+    slots = _whole(1, MOST_SLOTS)
+    return {
+        check_name("A name in `limit`", name): slots(f"`limit`[{shown(name)}]", each) for name, each in value.items()
+    }
+
+
+def check_rates(value: Any) -> dict[str, tuple[int, int]]:
+    """By name, the number of starts and the period in seconds."""
+    if not isinstance(value, Mapping):
+        raise TypeError(f"`rate` takes a dict such as {{'api': '100/m'}}, not {shown(value)}.")
+    rates = {}
+    for name, text in value.items():
+        parts = isinstance(text, str) and re.fullmatch(
+            r"\s*([1-9]\d{0,8})\s*/\s*(s(?:ec(?:ond)?)?|m(?:in(?:ute)?)?|h(?:our|r)?)\s*", text
+        )
+        if not parts:
+            raise ValueError(f"`rate`[{shown(name)}] must be like 100/s, 100/m or 100/h, not {shown(text)}.")
+        rates[check_name("A name in `rate`", name)] = int(parts[1]), {"s": 1, "m": 60, "h": 3600}[parts[2][0]]
+    return rates
 
 
 def check_key(value: Any) -> str | None:
@@ -158,6 +188,7 @@ def _timeout(what: str, value: Any) -> float | None:
     return None if value is None else seconds(what, value, least=0.001)
 
 
+MAPPINGS: dict[str, Callable[[Any], object]] = {"labels": check_labels, "limit": check_limits, "rate": check_rates}
 CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "atomic": _flag,
     "backoff": seconds,

@@ -1,6 +1,7 @@
 """The definitions that this program has imported, by name and alias."""
 
 import difflib
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -9,6 +10,8 @@ from django.utils.module_loading import autodiscover_modules
 
 from orchestrator.definitions.definition import Definition
 from orchestrator.errors import NotFound
+
+DJANGO_PREFIX = "django:"
 
 _definitions: dict[str, Definition] = {}
 _internal: dict[str, Definition] = {}
@@ -29,6 +32,11 @@ def register(definition: Definition, *, internal: bool = False) -> None:
 
 
 def known(name: str) -> Definition | None:
+    if name.startswith(DJANGO_PREFIX) and name not in _internal:
+        with suppress(ImportError):  # Django's tasks may be in any module, so they are imported when needed
+            from orchestrator.backend.adapter import DjangoDefinition
+
+            _internal[name] = DjangoDefinition(name.removeprefix(DJANGO_PREFIX))
     return _definitions.get(name) or _internal.get(name)
 
 
@@ -41,10 +49,14 @@ def named(name: str) -> Definition:
     raise NotFound(f"Nothing is named {name!r}. Did you mean {' or '.join(close)}?")
 
 
+def is_bundled_site() -> bool:
+    return bool(getattr(settings, "ORCHESTRATOR_BUNDLED_SITE", False))
+
+
 def discover() -> None:
     """Import each installed app's `tasks` module, and the top-level one if the bundled site is in use."""
     autodiscover_modules("tasks")
-    if getattr(settings, "ORCHESTRATOR_LOADS_TOP_LEVEL_TASKS", False) and find_spec("tasks"):
+    if is_bundled_site() and find_spec("tasks"):
         import_module("tasks")
 
 
@@ -57,4 +69,6 @@ def names() -> list[str]:
 
 
 def queues() -> list[str]:
-    return sorted({"default", *(definition.options.queue for definition in _definitions.values())})
+    backends = [each for each in getattr(settings, "TASKS", {}).values() if each["BACKEND"].startswith("orchestrator.")]
+    of_django = (queue for backend in backends for queue in backend.get("QUEUES", ()))
+    return sorted({"default", *of_django, *(definition.options.queue for definition in _definitions.values())})

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from inspect import BoundArguments, Parameter
 from typing import Any, get_type_hints
@@ -28,10 +28,7 @@ class Signature:
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[BoundArguments, str, dict[str, Any]]:
         """The arguments as the body will see them, and those that were passed: as text, and by name."""
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{self._name}({', '.join(self.parameters)}): {self._explain(error, kwargs)}") from None
+        bound = self.bind(args, kwargs, defaults=False)
         codecs, forms = self._codecs, {}
         for name, value in bound.arguments.items():
             variadic = self.parameters[name].kind is Parameter.VAR_POSITIONAL
@@ -39,6 +36,18 @@ class Signature:
         passed = dict(bound.arguments)
         bound.apply_defaults()
         return bound, payloads.join(f"The input of {self._name} ({', '.join(forms)})", forms), passed
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, defaults: bool = True) -> BoundArguments:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._name}({', '.join(self.parameters)}): {self._explain(error, kwargs)}") from None
+        if defaults:
+            bound.apply_defaults()
+        return bound
+
+    def check_annotations(self) -> None:
+        _ = self._codecs
 
     def decode_call(self, text: str) -> BoundArguments:
         forms = json.loads(text)

@@ -8,6 +8,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 
+from orchestrator import logs, tracing
 from orchestrator.definitions.definition import Definition
 from orchestrator.definitions.durations import seconds
 from orchestrator.errors import Permanent, PollAgain, Stopped
@@ -39,7 +40,8 @@ def run(definition: Definition, task: Task, fence: int, seat: Seat) -> Ending:
     """When this returns, the body and its subprocesses have stopped."""
     Attempt.on_worker = LiveAttempt(task, fence, seat)
     try:
-        ending = _call(definition, task, seat)
+        with logs.working_on(task.id, task.parent_id):
+            ending = _call(definition, task, seat)
     finally:
         Attempt.on_worker = None
     if os.getpid() != seat.slot.pid:
@@ -56,15 +58,8 @@ def run(definition: Definition, task: Task, fence: int, seat: Seat) -> Ending:
 
 def _call(definition: Definition, task: Task, seat: Seat) -> Ending:
     try:
-        call = definition.signature.decode_call(task.arguments)
-        try:
-            if inspect.iscoroutinefunction(definition.function):
-                value = async_to_sync(_interruptible)(lambda: definition.function(*call.args, **call.kwargs), seat)
-            else:
-                seat.on_stop(_raise_stopped)
-                value = definition.function(*call.args, **call.kwargs)
-        finally:
-            seat.on_stop(None)
+        with tracing.continued(task.trace, task.name, str(task.id)):
+            value = _invoke(definition, task, seat)
     except PollAgain as poll:
         return _polling(poll)
     except BaseException as exception:
@@ -73,6 +68,17 @@ def _call(definition: Definition, task: Task, seat: Seat) -> Ending:
         return Ending(Outcome.COMPLETED, definition.signature.encode_result(value))
     except Exception as exception:
         return endings.raised(exception, permanent=True)  # another run would only repeat its effects
+
+
+def _invoke(definition: Definition, task: Task, seat: Seat) -> Any:
+    call = definition.signature.decode_call(task.arguments)
+    try:
+        if inspect.iscoroutinefunction(definition.function):
+            return async_to_sync(_interruptible)(lambda: definition.function(*call.args, **call.kwargs), seat)
+        seat.on_stop(_raise_stopped)
+        return definition.function(*call.args, **call.kwargs)
+    finally:
+        seat.on_stop(None)
 
 
 def _raise_stopped() -> None:

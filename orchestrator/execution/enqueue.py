@@ -13,7 +13,7 @@ from orchestrator.definitions.definition import Call
 from orchestrator.execution import wakeups
 from orchestrator.execution.storing import Placement, common_columns, insert_unless_repeated
 from orchestrator.models import Task
-from orchestrator.models.line import resource_key
+from orchestrator.models.line import resource_key, throttle_key
 from orchestrator.redis_link import link
 
 COPIED_OPTIONS = (
@@ -56,9 +56,27 @@ def _row(id: UUID, call: Call, placement: Placement | None) -> dict[str, Any]:
         **{option: getattr(call.options, option) for option in COPIED_OPTIONS},
         "resources": json.dumps(call.resources),
         "resource_keys": [resource_key(name) for name in call.resources] or None,
+        "limits": {str(throttle_key(name)): slots for name, slots in call.limits.items()} or None,
+        "rates": {str(throttle_key(*rate)): (starts, rate[1]) for rate, starts in call.rates.items()} or None,
+        "throttles": _describe_throttles(call),
         "claims": line.claims_for(call.resources, placement.inherited if placement else None),
     }
 
 
+def _describe_throttles(call: Call) -> str | None:
+    if not (call.limits or call.rates):
+        return None
+    rates = [(name, f"{starts} per {period} s") for (name, period), starts in call.rates.items()]
+    return json.dumps({"limits": call.limits, "rates": rates})
+
+
 def _ticket(number: int, row: Mapping[str, Any]) -> locking.Ticket:
-    return locking.Ticket(number, row["place"] or number, row["claims"], row["queue"], row["priority"], row["name"])
+    return locking.Ticket(
+        number,
+        row["place"] or number,
+        row["claims"],
+        row["queue"],
+        row["priority"],
+        row["name"],
+        limits=row["limits"] or {},
+    )

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from orchestrator import database
+from orchestrator import database, tracing
 from orchestrator.claims.line import Inherited
 from orchestrator.definitions.definition import Call
 from orchestrator.errors import InvalidState
@@ -26,6 +26,7 @@ class Placement(NamedTuple):
     parent: UUID
     place: int | None
     inherited: Inherited
+    trace: str | None
 
 
 def insert_unless_repeated(model: type[Work], calls: Mapping[UUID, Call], insert: Insert) -> list[UUID]:
@@ -78,6 +79,7 @@ def common_columns(id: UUID, call: Call, placement: Placement | None) -> dict[st
         "parent_id": placement and str(placement.parent),
         "place": placement and placement.place,
         "inherited": json.dumps(placement.inherited) if placement else "{}",
+        "trace": placement.trace if placement else tracing.current_trace(),
         "key": call.key,
         "key_scope": call.options.key_scope,
         "key_digest": call.key and str(key_digest(name, call.key)),

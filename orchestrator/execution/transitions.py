@@ -9,6 +9,7 @@ from uuid import UUID
 from locking import Pick
 from orchestrator import database, signals
 from orchestrator.claims import line
+from orchestrator.definitions.limits import storable
 from orchestrator.execution import moves, wakeups
 from orchestrator.execution.endings import Ending
 from orchestrator.execution.moves import Move
@@ -88,6 +89,8 @@ def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
     }
     details: dict[str, object] = {**columns, "delay": move.delay}
     if ending:
+        if exception := ending.exception:
+            details["error_class"] = storable(f"{type(exception).__module__}.{type(exception).__qualname__}")
         details.update(
             outcome=ending.outcome,
             attempt_error=ending.error,

@@ -28,7 +28,12 @@ instead_of_waiting: Callable[[UUID, Callable[[], Any]], Any] | None = None
 
 
 def tasks_due_in(seconds: float) -> None:
-    link().tolerate(lambda: link().alarms.set({DUE_TASKS: seconds}))
+    sweep_in(DUE_TASKS, seconds)
+
+
+def sweep_in(duty: str, seconds: float) -> None:
+    if seconds <= horizon():
+        link().tolerate(lambda: link().alarms.set({duty: seconds}))
 
 
 def horizon() -> float:

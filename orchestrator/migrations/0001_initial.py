@@ -1,9 +1,18 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 import orchestrator.definitions.ids
 import orchestrator.models.base
 import orchestrator.models.line
+
+
+def vacuum_at_a_fixed_count(apps: Any, schema_editor: Any) -> None:
+    """Every start reads past these tables' dead rows, however few they are beside a long backlog."""
+    options = "autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false"
+    for table in ("ticket", "claim", "holding", "rate") if schema_editor.connection.vendor == "postgresql" else ():
+        schema_editor.execute(f"ALTER TABLE IF EXISTS orchestrator_{table} SET ({options})")
 
 
 class Migration(migrations.Migration):
@@ -37,12 +46,14 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("error", models.TextField(null=True)),
+                ("error_class", models.TextField(null=True)),
                 ("traceback", models.TextField(null=True)),
                 ("progress", models.JSONField(help_text="Done, total and message, at its end.", null=True)),
             ],
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -55,6 +66,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -65,6 +77,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -82,22 +95,62 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
-            name="Operation",
+            name="Rate",
             fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("target_id", models.UUIDField(db_index=True)),
-                ("action", models.TextField()),
-                ("actor", models.TextField()),
-                ("reason", models.TextField(blank=True)),
-                ("details", models.TextField(blank=True)),
-                ("at", models.DateTimeField(db_default=orchestrator.models.base.Clock())),
+                ("id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("starts", models.BigIntegerField()),
+                ("reserved_until", models.DateTimeField(help_text="The last moment that was promised to a task.")),
             ],
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="RateStart",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "rate_id", "number", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("rate_id", models.BigIntegerField()),
+                ("number", models.BigIntegerField()),
+                ("counts_until", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(default=orchestrator.definitions.ids.new_id, primary_key=True, serialize=False),
+                ),
+                ("name", models.TextField(unique=True)),
+                ("task", models.TextField()),
+                ("timing", models.TextField(help_text="When this changes, the next tick is worked out afresh.")),
+                ("error", models.TextField(null=True)),
+                ("paused", models.BooleanField(default=False)),
+                ("next_at", models.DateTimeField(null=True)),
+                ("last_at", models.DateTimeField(null=True)),
+                ("last_run", models.UUIDField(null=True)),
+                ("skipped", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -118,6 +171,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -135,6 +189,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -156,6 +211,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -176,10 +232,31 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
                 "indexes": [
                     models.Index(
                         condition=models.Q(("applied", None)), fields=["bulk_id", "target_id"], name="orch_bulk_pending"
                     )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Operation",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("target_id", models.UUIDField(db_index=True)),
+                ("action", models.TextField()),
+                ("actor", models.TextField()),
+                ("reason", models.TextField(blank=True)),
+                ("details", models.TextField(blank=True)),
+                ("at", models.DateTimeField(db_default=orchestrator.models.base.Clock())),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "indexes": [
+                    models.Index(condition=models.Q(("action", "purge")), fields=["at"], name="orch_operation_purges")
                 ],
             },
         ),
@@ -233,6 +310,7 @@ class Migration(migrations.Migration):
                 ("finished_at", models.DateTimeField(null=True)),
                 ("total_timeout", models.FloatField(null=True)),
                 ("deadline", models.DateTimeField(help_text="When the total timeout runs out.", null=True)),
+                ("trace", models.TextField(help_text="JSON: the OpenTelemetry context of its enqueue.", null=True)),
                 ("result", models.TextField(null=True)),
                 ("error", models.TextField(null=True)),
                 ("error_type", models.TextField(null=True)),
@@ -302,6 +380,7 @@ class Migration(migrations.Migration):
                 "verbose_name_plural": "processes",
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -375,6 +454,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -427,6 +507,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -479,6 +560,7 @@ class Migration(migrations.Migration):
                 ("finished_at", models.DateTimeField(null=True)),
                 ("total_timeout", models.FloatField(null=True)),
                 ("deadline", models.DateTimeField(help_text="When the total timeout runs out.", null=True)),
+                ("trace", models.TextField(help_text="JSON: the OpenTelemetry context of its enqueue.", null=True)),
                 ("result", models.TextField(null=True)),
                 ("error", models.TextField(null=True)),
                 ("error_type", models.TextField(null=True)),
@@ -502,6 +584,12 @@ class Migration(migrations.Migration):
                     models.TextField(default="{}", help_text="JSON: each name, and whether it is exclusive."),
                 ),
                 ("resource_keys", models.JSONField(help_text="For search.", null=True)),
+                ("limits", models.JSONField(help_text="By each limit's key, its number of slots.", null=True)),
+                ("rates", models.JSONField(help_text="By each rate's key, its starts and its period.", null=True)),
+                (
+                    "throttles",
+                    models.TextField(help_text="JSON: the limits and rates by name, for display.", null=True),
+                ),
                 ("retries", models.IntegerField(default=0)),
                 ("backoff", models.FloatField(default=1)),
                 ("keep_place", models.BooleanField(default=True)),
@@ -518,7 +606,10 @@ class Migration(migrations.Migration):
                 ("attempts", models.IntegerField(db_default=0)),
                 ("failures", models.IntegerField(db_default=0)),
                 ("crashes", models.IntegerField(db_default=0)),
-                ("resting_for", models.TextField(choices=[("retry", "retry"), ("poll", "poll")], null=True)),
+                (
+                    "resting_for",
+                    models.TextField(choices=[("retry", "retry"), ("poll", "poll"), ("rate", "rate")], null=True),
+                ),
                 (
                     "wish",
                     models.TextField(
@@ -556,6 +647,7 @@ class Migration(migrations.Migration):
                 ],
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.AddField(
@@ -578,6 +670,7 @@ class Migration(migrations.Migration):
                 ("label", models.TextField(help_text="The name that a worker must know in order to start it.")),
                 ("queue", models.TextField()),
                 ("priority", models.SmallIntegerField()),
+                ("limits", models.JSONField(null=True)),
                 ("holding", models.BooleanField(db_default=False)),
                 (
                     "ready_at",
@@ -590,6 +683,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
                 "indexes": [
                     models.Index(condition=models.Q(("synced", False)), fields=["number"], name="orch_ticket_unsynced")
                 ],
@@ -620,6 +714,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.CreateModel(
@@ -648,6 +743,7 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
             },
         ),
         migrations.AddField(
@@ -1006,13 +1102,5 @@ class Migration(migrations.Migration):
                 name="orchestrator_attempt_ends_with_outcome",
             ),
         ),
-        *(
-            migrations.RunSQL(
-                f"ALTER TABLE orchestrator_{table} SET (autovacuum_vacuum_scale_factor = 0, "
-                "autovacuum_vacuum_threshold = 2000, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false)",
-                migrations.RunSQL.noop,
-            )
-            # Every start reads past these tables' dead rows, however few they are beside a long backlog.
-            for table in ("ticket", "claim", "holding")
-        ),
+        migrations.RunPython(vacuum_at_a_fixed_count, migrations.RunPython.noop),
     ]

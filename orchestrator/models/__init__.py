@@ -13,6 +13,8 @@ from orchestrator.models.minute import Minute
 from orchestrator.models.operation import Operation
 from orchestrator.models.pages import Overview, Resource
 from orchestrator.models.process import Process, Wish
+from orchestrator.models.rate import Rate, RateStart
+from orchestrator.models.schedule import Schedule
 from orchestrator.models.step import Step
 from orchestrator.models.sync_state import SyncState
 from orchestrator.models.task import Task
@@ -34,8 +36,11 @@ __all__ = [
     "Outcome",
     "Overview",
     "Process",
+    "Rate",
+    "RateStart",
     "Reason",
     "Resource",
+    "Schedule",
     "State",
     "Step",
     "SyncState",

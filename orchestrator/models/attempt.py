@@ -27,6 +27,7 @@ class Attempt(Row):
     ended_at = models.DateTimeField(null=True)
     outcome = models.TextField(null=True, choices=Outcome)
     error = models.TextField(null=True)
+    error_class = models.TextField(null=True)
     traceback = models.TextField(null=True)
     progress = models.JSONField(null=True, help_text="Done, total and message, at its end.")
 

@@ -21,6 +21,7 @@ class Row(models.Model):
 
     class Meta:
         abstract = True
+        required_db_vendor = "postgresql"  # so that a host's other databases get no tables
         default_permissions = ()
 
 

@@ -17,6 +17,11 @@ def resource_key(name: str, hold: str | None = None) -> int:
     return min(int.from_bytes(digest, signed=True), 2**63 - 2)  # a range cannot include the largest bigint
 
 
+def throttle_key(name: str, period: int = 0) -> int:
+    """For a limit or, with its period, a rate. They share no names with resources."""
+    return resource_key(name, f"throttle {period}")
+
+
 class Ticket(Row):
     """One stay in the line, from joining until the resources are given up."""
 
@@ -26,6 +31,7 @@ class Ticket(Row):
     label = models.TextField(help_text="The name that a worker must know in order to start it.")
     queue = models.TextField()
     priority = models.SmallIntegerField()
+    limits = models.JSONField(null=True)
     holding = models.BooleanField(db_default=False)
     ready_at = models.DateTimeField(null=True, help_text="For a holder between attempts, when the next may start.")
     synced = models.BooleanField(db_default=False)
@@ -76,7 +82,7 @@ class NoOverlap(models.BaseConstraint):
 
 
 class Holding(Row):
-    """A resource that a ticket has. A reader's slot is its ticket, and a writer has no slot."""
+    """A resource that a ticket has. A reader's slot is its ticket, a writer has none, and a limit has n."""
 
     pk = models.CompositePrimaryKey("ticket", "resource")
     ticket = link_to("Ticket", "holdings")

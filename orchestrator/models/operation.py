@@ -12,3 +12,6 @@ class Operation(Row):
     reason = models.TextField(blank=True)
     details = models.TextField(blank=True)
     at = models.DateTimeField(db_default=Clock())
+
+    class Meta(Row.Meta):
+        indexes = [models.Index(fields=["at"], condition=models.Q(action="purge"), name="orch_operation_purges")]

@@ -15,6 +15,9 @@ class Task(Work):
     priority = models.SmallIntegerField(default=0)
     resources = models.TextField(default="{}", help_text="JSON: each name, and whether it is exclusive.")
     resource_keys = models.JSONField(null=True, help_text="For search.")
+    limits = models.JSONField(null=True, help_text="By each limit's key, its number of slots.")
+    rates = models.JSONField(null=True, help_text="By each rate's key, its starts and its period.")
+    throttles = models.TextField(null=True, help_text="JSON: the limits and rates by name, for display.")
     retries = models.IntegerField(default=0)
     backoff = models.FloatField(default=1)
     keep_place = models.BooleanField(default=True)
@@ -29,7 +32,7 @@ class Task(Work):
     attempts = models.IntegerField(db_default=0)
     failures = models.IntegerField(db_default=0)
     crashes = models.IntegerField(db_default=0)
-    resting_for = models.TextField(null=True, choices=[("retry", "retry"), ("poll", "poll")])
+    resting_for = models.TextField(null=True, choices=[("retry", "retry"), ("poll", "poll"), ("rate", "rate")])
     wish = models.TextField(null=True, choices=State, help_text="The state that it gets once its body has stopped.")
 
     class Meta(Work.Meta):

@@ -67,6 +67,8 @@ class Work(Versioned):
     total_timeout = models.FloatField(null=True)
     deadline = models.DateTimeField(null=True, help_text="When the total timeout runs out.")
 
+    trace = models.TextField(null=True, help_text="JSON: the OpenTelemetry context of its enqueue.")
+
     result = models.TextField(null=True)
     error = models.TextField(null=True)
     error_type = models.TextField(null=True)

@@ -9,6 +9,7 @@ from uuid import UUID
 from django.utils.timezone import localtime
 
 from orchestrator.claims.doorbells import CONTROL
+from orchestrator.definitions.registry import DJANGO_PREFIX
 from orchestrator.models import Process, State, Task, Worker
 from orchestrator.processes.records import Kind
 
@@ -44,6 +45,12 @@ def of_task(task: Task, back_at: datetime | None, workers: Sequence[Worker]) -> 
         )
     if moment := task.due_at or back_at:
         kind = task.resting_for or "scheduled"
+        if kind == "rate":
+            return Cause(
+                kind,
+                f"is over its rate, and starts at {_time(moment)}",
+                "Wait, or deploy a higher rate for later tasks.",
+            )
         text = f"waits for its {kind} at {_time(moment)}" if task.resting_for else f"is scheduled for {_time(moment)}"
         return Cause(kind, text, f"To run it now: orchestrator change {task.id} --run-after 0", ("change", "cancel"))
     serving = [worker for worker in workers if task.queue in (*worker.queues, CONTROL)]
@@ -56,7 +63,7 @@ def of_task(task: Task, back_at: datetime | None, workers: Sequence[Worker]) -> 
             (),
             True,
         )
-    if not any(task.name in worker.names for worker in serving):
+    if not (task.name.startswith(DJANGO_PREFIX) or any(task.name in worker.names for worker in serving)):
         remedy = "Deploy the code that defines it and restart the workers, or add its name to `aliases`."
         return Cause("unknown name", "is ready, but no worker knows its name", remedy, ("cancel",), True)
     return Cause("busy", f"is ready, and waits for a free slot in the queue {task.queue}", "Add workers if this lasts.")

@@ -11,10 +11,11 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 from orchestrator import database
-from orchestrator.claims.blockers import first_in_the_way
+from orchestrator.claims.blockers import first_in_the_way, holders_of_full_limits
 from orchestrator.claims.line import key_for
 from orchestrator.models import FINAL, Process, State, Task, Ticket, Work, Worker
 from orchestrator.models.base import Now
+from orchestrator.models.line import throttle_key
 from orchestrator.operations import causes
 from orchestrator.operations.causes import Cause, OpenStep
 
@@ -118,6 +119,11 @@ class _Web:
         for ticket, other, resource, holding in first_in_the_way(wanted):
             how = f"waits for {names[ticket][resource]}, {'held by' if holding else 'behind'}"
             self._waits[wanted[ticket][0]].setdefault(other, how)
+
+        limits = {task.ticket: json.loads(task.throttles)["limits"] for task in tasks if task.throttles}
+        for ticket, other, key in holders_of_full_limits(wanted):
+            name = next(name for name in limits[ticket] if throttle_key(name) == key)
+            self._waits[wanted[ticket][0]].setdefault(other, f"waits for a slot of {name}, one held by")
 
         resting = Ticket.objects.filter(number__in=wanted, ready_at__gt=Now()).values_list("owner_id", "ready_at")
         back_at: dict[UUID, datetime | None] = dict(resting)

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db import Error
 
-from orchestrator import database, metrics
+from orchestrator import database, logs, metrics
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Definition, ProcessDefinition
@@ -134,7 +134,11 @@ class Decider:
 
         overrun = f"Its code ran for over {limit:g} s without awaiting. Move the slow part into a task."
         try:
-            with guard.database_refused(), self._deadline(limit, progress, lambda: replay.loop.give_up(overrun)):
+            with (
+                logs.working_on(None, snapshot.id),
+                guard.database_refused(),
+                self._deadline(limit, progress, lambda: replay.loop.give_up(overrun)),
+            ):
                 deliveries.run()
         except database.OUTAGES:
             raise

@@ -37,6 +37,7 @@ class Snapshot:
     position: int
     step_count: int
     place: int | None
+    trace: str | None
     accepting: bool
     refreshing: bool
     reopened: list[int]

@@ -39,7 +39,7 @@ def launch(snapshot: Snapshot, plans: Sequence[Plan]) -> None:
             if plan.record.in_line:
                 grants.join(UUID(plan.record.id), grants.describe(plan), place)
         else:
-            run.append((plan, Placement(snapshot.id, place, plan.inherited)))
+            run.append((plan, Placement(snapshot.id, place, plan.inherited, snapshot.trace)))
     if run:
         _start(snapshot, run)
 

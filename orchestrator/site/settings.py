@@ -37,7 +37,7 @@ for _name in map(str.upper, Settings.model_fields):
     if _value := _environment.get(f"ORCHESTRATOR_{_name}", "").strip():
         ORCHESTRATOR[_name] = _value
 
-ORCHESTRATOR_LOADS_TOP_LEVEL_TASKS = True
+ORCHESTRATOR_BUNDLED_SITE = True
 if os.getcwd() not in sys.path:
     sys.path.insert(0, os.getcwd())
 

@@ -24,7 +24,7 @@ from orchestrator.definitions.durations import Duration, seconds
 from orchestrator.execution import attempt, transitions, wakeups
 from orchestrator.execution.start import start
 from orchestrator.execution.transitions import Moved
-from orchestrator.models import FINAL, Message, Process, State, Task, Ticket, Worker
+from orchestrator.models import FINAL, Message, Process, RateStart, State, Task, Ticket, Worker
 from orchestrator.models.base import Now
 from orchestrator.models.process import DECIDABLE
 from orchestrator.processes import grants
@@ -154,6 +154,7 @@ class Inline:
             (Process.objects.filter(state__in=DECIDABLE), "due_at"),
             (Process.objects.filter(finished_at=None), "deadline"),
             (Ticket.objects.all(), "ready_at"),
+            (RateStart.objects.all(), "counts_until"),
         )
         firsts = (rows.filter(**{f"{field}__gt": self.now}).aggregate(at=Min(field))["at"] for rows, field in upcoming)
         return [moment for moment in firsts if moment]

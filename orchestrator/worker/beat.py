@@ -22,6 +22,8 @@ from orchestrator.sweepers import (
     expired_leases,
     lost_doorbells,
     overdue_picks,
+    retention,
+    schedules,
     statistics,
     sync,
     total_timeouts,
@@ -33,7 +35,7 @@ from orchestrator.sweepers.undecided import Undecided
 logger = logging.getLogger(__name__)
 
 Sweep = Callable[[], bool]
-OWN_PACE = {"alarms": alarms.EVERY, "statistics": statistics.EVERY}
+OWN_PACE = {"alarms": alarms.EVERY, "statistics": statistics.EVERY, "retention": retention.EVERY}
 
 
 class Lane:
@@ -73,6 +75,7 @@ def run_beat(app: Celery) -> None:
         "clock",
         {
             wakeups.DUE_TASKS: due_tasks.sweep,
+            schedules.DUTY: schedules.Schedules().sweep,
             "undecided processes": Undecided().sweep,
             "expired leases": expired_leases.sweep,
             "total timeouts": total_timeouts.sweep,
@@ -87,6 +90,7 @@ def run_beat(app: Celery) -> None:
             "stale entries": Audit().sweep,
             "cycles": Cycles().sweep,
             "statistics": statistics.sweep,
+            "retention": retention.sweep,
         },
     )
     lanes = {duty: lane for lane in (fast, clock, gate) for duty in lane.duties}

@@ -134,3 +134,10 @@ async def crowd(p: Process, writers: int, times: int) -> None:
 async def shipping(p: Process) -> None:
     await p.run(step, "pack")
     await p.run(step, "ship", fail=True)
+
+
+@process
+async def traced(p: Process) -> str:
+    from tests.app.tasks import observed
+
+    return await p.run(observed)

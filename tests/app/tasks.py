@@ -1,6 +1,7 @@
 import asyncio
 import ctypes
 import enum
+import logging
 import os
 import signal
 import subprocess
@@ -14,9 +15,10 @@ from uuid import UUID
 
 import celery
 from django.db import connection, transaction
+from opentelemetry import trace
 
 import orchestrator
-from orchestrator import Permanent, PollAgain, current, task
+from orchestrator import Permanent, PollAgain, current, signals, task
 from tests.app import chaos, processes  # noqa: F401 - workers load only this module
 from tests.app.models import Entry
 from tests.support import journal
@@ -255,3 +257,18 @@ def reporting_writer(tag: str) -> int:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         return cursor.fetchone()[0]
+
+
+@task
+def observed() -> str:
+    logging.getLogger("shop").warning("from the body")
+    return format(trace.get_current_span().get_span_context().trace_id, "x")
+
+
+def note_signal(signal, task, **details):
+    if task.name == observed.name:
+        journal.note(str(task.id), details.get("outcome", "started"))
+
+
+signals.attempt_started.connect(note_signal)
+signals.attempt_ended.connect(note_signal)

@@ -171,4 +171,4 @@ class Cluster:
         """Whatever is still in the line, on either side. Empty once all work has ended."""
         rows = [row for model in (Ticket, Claim, Holding) for row in model.objects.all()]
         keys = self.redis.keys(f"{link().prefix}gate:*")
-        return rows + [key for key in keys if not key.endswith((":mark", ":queues"))]
+        return rows + [key for key in keys if not key.endswith((":mark", ":queues", ":arrivals"))]

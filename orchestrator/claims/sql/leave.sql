@@ -7,7 +7,5 @@ BEGIN
     END IF;
     DELETE FROM orchestrator_ticket WHERE number = _number;
     DELETE FROM orchestrator_claim WHERE ticket_id = _number;
-    IF FOUND THEN
-        DELETE FROM orchestrator_holding WHERE ticket_id = _number;
-    END IF;
+    DELETE FROM orchestrator_holding WHERE ticket_id = _number;
 END $$;

@@ -1,7 +1,7 @@
 -- Checks the gate's decision and gives a waiting ticket its resources. The caller has locked the ticket's owner.
 -- Returns NULL on success, and otherwise tickets that stand in the way.
-CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint) RETURNS bigint[]
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION orchestrator_take(_number bigint, _place bigint, _limits jsonb DEFAULT NULL)
+RETURNS bigint[] LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     blockers bigint[];
     wanted integer;
@@ -42,6 +42,15 @@ BEGIN
                         AND (mine.exclusive OR slot IS NULL)
                     LIMIT 20) holder
                 WHERE mine.ticket_id = _number);
+        END IF;
+    END IF;
+
+    -- The second stage: only now, so that a task which is blocked elsewhere idles no limit.
+    IF _limits IS NOT NULL THEN
+        blockers = orchestrator_take_slots(_number, _limits);
+        IF blockers IS NOT NULL THEN
+            DELETE FROM orchestrator_holding WHERE ticket_id = _number;
+            RETURN blockers;
         END IF;
     END IF;
 

@@ -31,7 +31,8 @@ BEGIN
         END IF;
         UPDATE orchestrator_attempt
         SET ended_at = orchestrator_now(), outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
-            traceback = _move ->> 'traceback', progress = nullif(_move -> 'progress', 'null')
+            error_class = _move ->> 'error_class', traceback = _move ->> 'traceback',
+            progress = nullif(_move -> 'progress', 'null')
         WHERE id = _fence;
     END IF;
 

@@ -12,10 +12,11 @@ BEGIN
             joined_at = CASE WHEN started_at IS NULL THEN orchestrator_now() ELSE joined_at END,
             resting_for = NULL, version = version + 1
         WHERE id = due.id
-        RETURNING ticket, place, name, queue, priority INTO STRICT task;
+        RETURNING ticket, place, name, queue, priority, limits INTO STRICT task;
 
         PERFORM orchestrator_join(
-            task.ticket, coalesce(task.place, task.ticket), due.id, task.name, task.queue, task.priority, due.claims);
+            task.ticket, coalesce(task.place, task.ticket), due.id, task.name, task.queue, task.priority, due.claims,
+            task.limits);
         tickets = tickets || task.ticket;
     END LOOP;
     RETURN tickets;

@@ -7,6 +7,7 @@ DECLARE
     ticket orchestrator_ticket;
     _worker_name text;
     blockers bigint[];
+    come_back timestamptz;
 BEGIN
     SELECT * INTO task FROM orchestrator_task
     WHERE id = (SELECT owner_id FROM orchestrator_ticket WHERE number = _number) FOR NO KEY UPDATE;
@@ -29,9 +30,22 @@ BEGIN
     IF ticket.holding THEN
         UPDATE orchestrator_ticket SET ready_at = NULL, synced = true WHERE number = _number;
     ELSE
-        blockers = orchestrator_take(_number, ticket.place);
+        blockers = orchestrator_take(_number, ticket.place, ticket.limits);
         IF blockers IS NOT NULL THEN
             RETURN jsonb_build_object('verdict', 'refused', 'blockers', blockers);
+        END IF;
+    END IF;
+
+    IF task.rates IS NOT NULL THEN
+        come_back = orchestrator_take_rates(task.rates, CASE WHEN task.resting_for = 'rate' THEN ticket.ready_at END);
+        IF come_back IS NOT NULL THEN
+            -- If it only has to wait a moment longer, its reservation stands.
+            IF task.resting_for IS DISTINCT FROM 'rate' OR come_back >= ticket.ready_at + interval '1 second' THEN
+                UPDATE orchestrator_ticket SET ready_at = come_back, synced = false WHERE number = _number;
+                UPDATE orchestrator_task SET resting_for = 'rate', version = version + 1 WHERE id = task.id;
+            END IF;
+            RETURN jsonb_build_object(
+                'verdict', 'later', 'holding', true, 'delay', extract(epoch FROM come_back - orchestrator_now()));
         END IF;
     END IF;
 
@@ -56,5 +70,5 @@ BEGIN
             'crash_retries', task.crash_retries, 'timeout', task.timeout,
             'heartbeat_timeout', task.heartbeat_timeout, 'atomic', task.atomic, 'ticket', task.ticket,
             'fence', task.fence, 'attempts', task.attempts, 'failures', task.failures, 'crashes', task.crashes,
-            'wish', task.wish));
+            'wish', task.wish, 'trace', task.trace));
 END $$;

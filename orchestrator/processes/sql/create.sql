@@ -7,13 +7,14 @@ BEGIN
         SELECT *, coalesce(run_at, orchestrator_now() + make_interval(secs => run_in)) AS due
         FROM jsonb_to_recordset(_processes) AS (
             id uuid, name text, arguments text, labels jsonb, parent_id uuid, key text, key_scope text,
-            key_digest uuid, run_at timestamptz, run_in float8, total_timeout float8, inherited text, place bigint)
+            key_digest uuid, run_at timestamptz, run_in float8, total_timeout float8, inherited text, place bigint,
+            trace text)
     ), stored AS (
         INSERT INTO orchestrator_process (
             id, version, state, due_at, name, arguments, labels, parent_id, key, key_scope, key_digest, total_timeout,
-            inherited, place)
+            inherited, place, trace)
         SELECT id, 0, CASE WHEN due > orchestrator_now() THEN 'scheduled' ELSE 'running' END, due, name, arguments,
-            labels, parent_id, key, key_scope, key_digest, total_timeout, inherited, place
+            labels, parent_id, key, key_scope, key_digest, total_timeout, inherited, place, trace
         FROM new
         ON CONFLICT (key_digest) WHERE key_digest IS NOT NULL DO NOTHING
         RETURNING id, due_at

@@ -34,6 +34,7 @@ BEGIN
         'version', process.version, 'generation', process.generation, 'name', process.name, 'state', process.state,
         'wish', process.wish, 'was_stalled', process.error IS NOT NULL, 'labels', process.labels,
         'position', process.position, 'step_count', process.step_count, 'place', process.place,
+        'trace', process.trace,
         'accepting', process.accepting, 'refreshing', process.refreshing, 'reopened', process.reopened,
         'arguments', CASE WHEN is_cold THEN process.arguments END,
         'inherited', CASE WHEN is_cold THEN process.inherited END,

@@ -1,0 +1,54 @@
+"""Makes one of Django's tasks into one of ours."""
+
+import inspect
+import json
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.utils.module_loading import import_string
+
+from orchestrator.backend import django_api
+from orchestrator.definitions import registry
+from orchestrator.definitions.definition import Call, TaskDefinition
+from orchestrator.definitions.options import Options
+from orchestrator.definitions.signature import Signature
+from orchestrator.execution.current import current
+
+OPTIONS_ATTRIBUTE = "orchestrator_options"
+
+
+class DjangoDefinition(TaskDefinition):
+    """Its stored call has the arguments as they were passed, since Django's results give them back so."""
+
+    def __init__(self, path: str) -> None:
+        self.task = task = import_string(path)
+        if not isinstance(task, django_api.base.Task):
+            raise ImportError(f"{path} is not a Django task.")
+
+        def leading(backend: str) -> list[Any]:
+            if not task.takes_context:
+                return []
+            return [django_api.base.TaskContext(task_result=task.using(backend=backend).get_result(current().task_id))]
+
+        def run(args: list[Any], kwargs: dict[str, Any], backend: str) -> Any:
+            return plain(task.func(*leading(backend), *args, **kwargs))
+
+        async def run_async(args: list[Any], kwargs: dict[str, Any], backend: str) -> Any:
+            return plain(await task.func(*await sync_to_async(leading)(backend), *args, **kwargs))
+
+        super().__init__(
+            run_async if inspect.iscoroutinefunction(task.func) else run, registry.DJANGO_PREFIX + path, (), {}
+        )
+        self._own = Signature(path, task.func, skip=int(task.takes_context))
+        self.options = Options().plus(getattr(task.func, OPTIONS_ATTRIBUTE, {}), self.OPTIONS, self._own.parameters)
+
+    def call_of(self, task: Any, args: Any, kwargs: Any) -> Call:
+        args, kwargs = plain(args), plain(kwargs)
+        given = {"queue": task.queue_name, "priority": int(task.priority), "run_after": task.run_after}
+        _, arguments, passed = self.signature.encode_call((args, kwargs, task.backend), {})
+        return self.fill(self.options.plus(given, self.OPTIONS), self._own.bind(args, kwargs), arguments, passed)
+
+
+def plain(value: Any) -> Any:
+    """As Django's own backends have it after a round trip through JSON: tuples as lists, and keys as text."""
+    return json.loads(json.dumps(django_api.normalize_json(value)))

@@ -1,0 +1,26 @@
+"""Deleting finished work, with all that belongs to it."""
+
+from collections.abc import Collection
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from orchestrator.models import Attempt, BulkTarget, Context, Heartbeat, Message, Operation, Process, Step, Task, Work
+
+
+def delete(model: type[Work], ids: Collection[UUID] | QuerySet[Any]) -> None:
+    """With all that belongs to them. The caller has a transaction, and has locked them."""
+    if model is Process:
+        delete(Task, Task.objects.filter(parent__in=ids).values("id"))
+        if children := list(Process.objects.filter(parent__in=ids).values_list("id", flat=True)):
+            delete(Process, children)
+        Message.objects.filter(process__in=ids).delete()
+        Step.objects.filter(process__in=ids).delete()
+    else:
+        Heartbeat.objects.filter(attempt__in=Attempt.objects.filter(task__in=ids).values("id")).delete()
+        Attempt.objects.filter(task__in=ids).delete()
+        BulkTarget.objects.filter(bulk_id__in=ids).delete()
+    Context.objects.filter(id__in=ids).delete()
+    Operation.objects.filter(target_id__in=ids).delete()
+    model.objects.filter(id__in=ids).delete()

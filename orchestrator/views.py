@@ -1,0 +1,101 @@
+"""The metrics page, for Prometheus."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+
+from django.db.models import Count
+from django.db.models.functions import Now
+from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from orchestrator import metrics as counters
+from orchestrator.claims.doorbells import CONTROL
+from orchestrator.conf import settings
+from orchestrator.definitions import registry
+from orchestrator.models import FINAL, Process, State, Ticket, Worker
+from orchestrator.redis_link import link
+
+EVENTS = {
+    "lock_misses": "Decisions that found their process locked",
+    "version_conflicts": "Writes that lost a race and were made again",
+    "repairs": "Tickets that the scheduler had to enter in the gate",
+    "refused_starts": "Picks that PostgreSQL refused",
+    "stalls": "Decisions that stalled their process",
+    "finalizer_timeouts": "Shutdowns at which the finalizer ran out of time",
+}
+HISTOGRAMS = {
+    "task_waiting": "From joining the line to the first start",
+    "task_running": "From the first start to the end",
+}
+
+
+def metrics(request: HttpRequest) -> HttpResponse:
+    token, user = settings().metrics_token, getattr(request, "user", None)
+    has_token = token and constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {token}")
+    if not (has_token or (user and user.has_perm("orchestrator.view_task"))):
+        return HttpResponse(
+            "Send METRICS_TOKEN as a bearer token.\n", "text/plain", 401, headers={"WWW-Authenticate": "Bearer"}
+        )
+    return HttpResponse(generate_latest(_Metrics()), CONTENT_TYPE_LATEST)
+
+
+class _Metrics(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _gauges()
+        counted = counters.read()
+        for name, meaning in EVENTS.items():
+            yield CounterMetricFamily(f"orchestrator_{name}", meaning, counted.get((name,), 0))
+        finished = CounterMetricFamily("orchestrator_tasks_finished", "Tasks that ended", labels=["queue", "state"])
+        for (name, *labels), count in counted.items():
+            if name == "tasks_finished":
+                finished.add_metric(labels, count)
+        yield finished
+        for name, meaning in HISTOGRAMS.items():
+            histogram = HistogramMetricFamily(f"orchestrator_{name}_seconds", meaning, labels=["queue"])
+            for queue in sorted({key[1] for key in counted if key[0] == name}):
+                bounds = [*map(str, counters.BUCKETS), "+Inf"]
+                totals = accumulate(counted.get((name, queue, str(index)), 0) for index in range(len(bounds)))
+                histogram.add_metric(
+                    [queue], list(zip(bounds, totals, strict=True)), counted.get((name, queue, "sum"), 0)
+                )
+            yield histogram
+
+
+def _gauges() -> Iterator[Metric]:
+    backlog = link().tolerate(link().gate.backlog)
+    yield GaugeMetricFamily(
+        "orchestrator_redis_up", "Without Redis, runnable and blocked are unknown", backlog is not None
+    )
+    in_line: Counter[str] = Counter()
+    running: Counter[str] = Counter()
+    slots: Counter[str] = Counter()
+    tickets = Ticket.objects.exclude(queue=CONTROL).values_list("queue").annotate(count=Count("*"))
+    in_line.update(dict(tickets))
+    running.update(dict(tickets.filter(holding=True, ready_at=None)))
+    for queues, count in Worker.objects.filter(expires_at__gt=Now(), draining=False).values_list("queues", "slots"):
+        slots.update(dict.fromkeys(queues, count))
+
+    gauges = {
+        "tasks_running": ("Bodies at work", running),
+        "slots": ("Slots of the workers that serve the queue", slots),
+    }
+    if backlog is not None:
+        ready = Counter({queue: each.ready for queue, each in backlog.items()})
+        gauges["tasks_runnable"] = "Tasks that lack only a worker", ready
+        gauges["tasks_blocked"] = "Tasks in the line that more workers would not help", in_line - running - ready
+    for name, (meaning, by_queue) in gauges.items():
+        gauge = GaugeMetricFamily(f"orchestrator_{name}", meaning, labels=["queue"])
+        for queue in sorted({*registry.queues(), *in_line, *slots}):
+            gauge.add_metric([queue], by_queue[queue])
+        yield gauge
+
+    unfinished = [state for state in State.values if state not in (*FINAL, State.WAITING)]
+    states = dict(Process.objects.filter(state__in=unfinished).values_list("state").annotate(count=Count("*")))
+    processes = GaugeMetricFamily("orchestrator_processes", "Unfinished processes", labels=["state"])
+    for state in unfinished:
+        processes.add_metric([state], states.get(state, 0))
+    yield processes
