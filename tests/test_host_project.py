@@ -34,7 +34,9 @@ CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": os
 CELERY_BEAT_SCHEDULE = {"own": {"task": "tasks.own", "schedule": 0.5, "args": ["beat"]}}
 """,
     "mysite/__init__.py": """
+import os
 from celery import Celery
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings")
 celery_app = Celery("mysite")
 celery_app.config_from_object("django.conf:settings", namespace="CELERY")
 celery_app.conf.imports = ["tasks"]
@@ -137,7 +139,8 @@ def test_a_host_project(cluster, installed, tmp_path, alias):
 from django.test import Client; from shop.models import Customer
 client = Client(SERVER_NAME='localhost'); client.force_login(Customer.objects.create_superuser('a'))
 root = '/admin/orchestrator/'
-print([client.get(root + page).status_code for page in ('overview/', 'process/', 'schedule/', 'operation/', 'task/ID/change/')])
+pages = 'overview/', 'process/', 'schedule/', 'operation/', 'task/ID/change/'
+print([client.get(root + page).status_code for page in pages])
 print(client.post(root + 'task/ID/do/purge/', {'submitted': 'confirm', 'reason': 'x'}).status_code)
 """.replace("ID", id)
         assert do(shlex.join(["python", "manage.py", "shell", "-v0", "-c", pages])) == f"{[200] * 5}\n302\n"
@@ -191,7 +194,8 @@ def test_redis_over_tls_with_a_password(cluster, settings):
         check=True,
         capture_output=True,
     )
-    options = f"--port 0 --bind 127.0.0.1 --tls-port {port} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no --requirepass p@ss/w"
+    options = f"--port 0 --bind 127.0.0.1 --tls-port {port} --tls-cert-file {certificate}"
+    options += f" --tls-key-file {key} --tls-auth-clients no --requirepass p@ss/w"
     redis = Role(
         "Redis",
         [programs.redis(), *options.split()],

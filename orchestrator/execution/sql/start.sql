@@ -27,9 +27,7 @@ BEGIN
     END IF;
 
     -- Order is checked once. A holder between attempts stays a holder.
-    IF ticket.holding THEN
-        UPDATE orchestrator_ticket SET ready_at = NULL, synced = true WHERE number = _number;
-    ELSE
+    IF NOT ticket.holding THEN
         blockers = orchestrator_take(_number, ticket.place, ticket.limits);
         IF blockers IS NOT NULL THEN
             RETURN jsonb_build_object('verdict', 'refused', 'blockers', blockers);
@@ -47,6 +45,10 @@ BEGIN
             RETURN jsonb_build_object(
                 'verdict', 'later', 'holding', true, 'delay', extract(epoch FROM come_back - orchestrator_now()));
         END IF;
+    END IF;
+
+    IF ticket.holding THEN
+        UPDATE orchestrator_ticket SET ready_at = NULL, synced = true WHERE number = _number;
     END IF;
 
     -- The attempt's id is the fence. Drawn only now, it is above that of every earlier holder.
