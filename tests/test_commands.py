@@ -123,3 +123,8 @@ def test_flower_needs_a_login_shows_tasks_by_name_and_cancels_them(cluster):
     reaches(running, "canceled")
     assert Operation.objects.get().actor == "flower"
     eventually(lambda: shown()[running.id]["state"] == "REVOKED")
+
+
+def test_moments_are_read_before_the_bundled_site_is_set_up(stack, empty):
+    done = run(*ORCHESTRATOR, "list", "--before", "now", env=users_environment(**stack.environment), check=True)
+    assert done.stdout == "Nothing matches.\n"

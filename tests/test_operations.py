@@ -190,7 +190,7 @@ def test_purge_takes_all_of_a_finished_process_and_nothing_live(engine, cli):
     finished.signal("go")
     finished.result()
     assert "it is running" in cli("purge", live.id, status=1)
-    assert "has not ended" in cli("purge", live.steps[0].id, status=1)
+    assert "goes with its process" in cli("purge", live.steps[0].id, status=1)
     cli("purge", finished.id)
     with pytest.raises(NotFound):
         orchestrator.get(finished.id)
@@ -424,3 +424,39 @@ def test_what_is_ambiguous_or_wrong_is_refused_with_an_example(text):
 )
 def test_moments_as_people_type_them(text):
     assert typed.parse_duration_or_moment(text) == datetime(2030, 1, 31, 9, tzinfo=UTC)
+
+
+def test_a_repeated_bulk_cancel_spares_clean_up_steps(engine, cli):
+    async def main(p):
+        try:
+            await p.run(slow(DAY), "charge")
+        finally:
+            await p.run(slow(5), "refund")
+
+    handle = start(main, labels={"tenant": "1"})
+    engine.drain()
+    for kind in ([], [], ["--kind", "task"]):
+        cli("cancel", "--label", "tenant=1", *kind, "--yes")
+    engine.advance(5)
+    assert (handle.state, ran) == ("canceled", ["refund"])
+    assert "1 changed.\n0 did not" in cli("purge", "--label", "tenant=1", "--yes")
+
+
+def test_a_bulk_run_passes_over_what_has_moved_on():
+    handle = start(lambda p: p.signal("go"))
+    handle.pause()
+    run = bulk.start("terminate", [models.Process.objects.filter(state="paused")], By(), {}, {"states": ["paused"]})
+    handle.resume()
+    assert (orchestrator.get(run).result(), handle.state) == ({"applied": 0, "refused": 1}, "running")
+
+
+def test_why_sees_a_process_that_nobody_decides(engine, cli):
+    handle = start(lambda p: p.run(slow(DAY), "a"))
+    engine.drain()
+    orchestrator.get(handle.steps[0].id).complete("done")
+    assert [each["kind"] for each in cli("why", "--json")["causes"]] == ["no decider"]
+
+
+def test_a_bare_year_is_not_taken_for_seconds_ago():
+    with pytest.raises(ValueError, match="ambiguous"):
+        typed.parse_past("2025")

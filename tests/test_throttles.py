@@ -109,3 +109,29 @@ def test_limits_and_rates_hold_across_workers_and_through_a_loss_of_redis(cluste
     assert keeps_rate(sorted(Task.objects.filter(name=add.name).values_list("started_at", flat=True)), 10, 1)
     journal.open_latch("blocker")
     eventually(lambda: not cluster.leftovers())
+
+
+def test_tasks_that_are_always_picked_late_still_start(engine):
+    do.using(rate={"api": "1/m"}).enqueue_many([{"tag": "a"}] * 5)
+    for _ in range(5):
+        engine.drain()
+        engine._clock.set(engine.now + timedelta(seconds=61.5))
+    assert len(ran) == 5
+
+
+def test_canceled_tasks_give_their_reservations_back(engine):
+    rated = do.using(rate={"api": "1/m"})
+    handles = rated.enqueue_many([{"tag": "a"}] * 20)
+    engine.drain()
+    for handle in handles[2:]:
+        handle.cancel()
+    late = rated.enqueue("late")
+    engine.advance(120)
+    assert late.state == "completed"
+
+
+def test_priority_does_not_pass_on_a_limit(engine):
+    for priority in range(3):
+        do.using(limit={"api": 1}, priority=priority).enqueue(str(priority))
+    engine.drain()
+    assert ran == ["0", "1", "2"]

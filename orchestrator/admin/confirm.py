@@ -42,7 +42,8 @@ def confirm(admin: Console, request: HttpRequest, action: str, rows: QuerySet[An
     if form.is_valid() and submitted == "confirm" and form.options is not None:
         who = by(request, form.cleaned_data["reason"])
         if only is None:
-            id = bulk.start(action, [rows], who, form.options)
+            still = {"states": request.GET.getlist("state"), "at_step": request.GET.get("at_step") or None}
+            id = bulk.start(action, [rows], who, form.options, still)
             return HttpResponseRedirect(reverse("admin:orchestrator_task_change", args=[id]))
         (effect,) = actions.apply(action, rows.model, [only.id], who, form.options)
         if effect.applied:
@@ -65,6 +66,7 @@ def confirm(admin: Console, request: HttpRequest, action: str, rows: QuerySet[An
         action=action_title(action),
         meaning=MEANINGS[action],
         only=only,
+        reading=getattr(request, "orchestrator_reading", ""),
         form=form,
         tally=tally,
         notes=tally and tally.notes.most_common(10),

@@ -1,6 +1,7 @@
 """The lists' filters and search. Each rests on an index."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -22,21 +23,21 @@ def narrow(rows: QuerySet[Any], **conditions: Any) -> QuerySet[Any]:
         raise IncorrectLookupParameters from error
 
 
-def search(rows: QuerySet[Any], term: str) -> QuerySet[Any]:
+def search(rows: QuerySet[Any], term: str, reading: str = "") -> tuple[QuerySet[Any], str]:
+    """The matches under the first reading of the term that has any, or under the one given, and that reading."""
     if not (term := term.strip()):
-        return rows
-    try:
-        return rows.filter(id=UUID(term))
-    except ValueError:
-        pass
+        return rows, ""
+    with suppress(ValueError):
+        return rows.filter(id=UUID(term)), ""
     name, equals, value = term.partition("=")
-    readings: list[dict[str, Any]] = [{"labels": {name.strip(): value.strip()}}] if equals else []
-    readings += [{"resource": term}, {"key": term}, {"name": term}]
+    readings: dict[str, Any] = {"labels": {name.strip(): value.strip()}} if equals else {}
+    readings.update(resource=term, key=term, name=term)
     # One reading at a time, since a query for any of them would scan the table.
-    for reading in readings:
-        if (found := narrow(rows, **reading)).exists():
-            return found
-    return rows.filter(name__in=[each for each in registry.names() if term.lower() in each.lower()])
+    for each, condition in readings.items():
+        found = narrow(rows, **{each: condition})
+        if each == reading or (not reading and found.exists()):
+            return found, each
+    return rows.filter(name__in=[each for each in registry.names() if term.lower() in each.lower()]), "part of a name"
 
 
 class StateFilter(admin.SimpleListFilter):

@@ -39,7 +39,9 @@ class WorkAdmin(Console):
         return self.model.objects.defer("arguments", "result", "inherited").order_by("-id")  # type: ignore[no-any-return]
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
-        return filters.search(queryset, search_term), False
+        # A confirmation must mean by the term what its preview did, even if nothing matches that any more.
+        found, request.orchestrator_reading = filters.search(queryset, search_term, request.POST.get("reading", ""))  # type: ignore[attr-defined]
+        return found, False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         plural = str(self.opts.verbose_name_plural).capitalize()

@@ -3,7 +3,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Case, Count, Q, QuerySet, TextField, Value, When
 
 from orchestrator.api.handles import Handle, check_timeout, refuse_endless_wait
 from orchestrator.claims.blockers import Blocker, blockers_of
@@ -53,6 +53,11 @@ class ProcessHandle(Handle[R]):
     def steps(self) -> list[StepInfo]:
         """Its tasks, children, waits and holds, in the order in which it reached them."""
         steps = self._steps().filter(kind__in=WAITS)
+        shown = Case(
+            When(state=State.COMPLETED, ticket__isnull=False, then=Value("holding")),
+            default="state",
+            output_field=TextField(),
+        )
         targets = steps.filter(state="open").values("target_id")
         live: dict[Any, str] = {
             id: state
@@ -67,7 +72,7 @@ class ProcessHandle(Handle[R]):
                 kind,
                 due_at,
             )
-            for name, state, target, kind, due_at in steps.values_list("name", "state", "target_id", "kind", "due_at")
+            for name, state, target, kind, due_at in steps.values_list("name", shown, "target_id", "kind", "due_at")
         ]
 
     @property

@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from orchestrator.redis_link import link
 
@@ -11,10 +13,29 @@ CONTROL = "@control"
 """The queue of decisions and holds. No user's queue can have this name."""
 FEW = 2
 
+_picking_next = ContextVar("picking_next", default="")
+
 
 def ring(queues: Iterable[str]) -> None:
     for queue in queues:
-        link().client.lpush(link().bells + queue, _message(queue))
+        if queue != _picking_next.get():
+            link().client.lpush(link().bells + queue, _message(queue))
+
+
+@contextmanager
+def about_to_pick(queue: str) -> Iterator[None]:
+    """No ring for this queue meanwhile: the pick that follows takes what became ready, and rings if there is more."""
+    token = _picking_next.set(queue)
+    try:
+        yield
+    finally:
+        _picking_next.reset(token)
+
+
+def answer(queues: Sequence[str], patience: float) -> str:
+    """Wait a moment for a doorbell, which saves its trip through the worker's main process. Its queue, if any."""
+    rung = link().client.brpop([link().bells + queue for queue in queues], patience)
+    return str(rung[0]).removeprefix(link().bells) if rung else ""
 
 
 def ring_unless_rung(queue: str) -> None:

@@ -16,6 +16,7 @@ from orchestrator.operations.record import By, Effect
 from orchestrator.operations.selection import Selection
 
 RENAMED = {"signal_name": "name", "signal_key": "key"}
+LEFT_TO_A_DECISION = ("refresh", "resume")
 
 
 def main(arguments: Namespace) -> int:
@@ -40,8 +41,11 @@ def main(arguments: Namespace) -> int:
 
             tally = bulk.preview(action, querysets, options, show_and_go_on)
         _report(tally, arguments.json, "would change", {"dry_run": True})
+    elif not any(rows.exists() for rows in querysets):
+        _report(Tally(), arguments.json, "changed", {})
     elif arguments.yes:
-        _in_bulk(bulk.start(action, querysets, by, options), arguments.json)
+        still = {"states": selection.states, "at_step": selection.at_step}
+        _in_bulk(bulk.start(action, querysets, by, options, still), arguments.json)
     else:
         count = sum(rows.count() for rows in querysets)
         raise Refusal(f"{count:,} match. Add --dry-run to see what would happen, or --yes to go ahead.")
@@ -56,7 +60,8 @@ def _on_ids(action: str, selection: Selection, by: By, options: dict[str, Any], 
         print_json([each._asdict() for each in effects])
     for id, applied, note in () if as_json else effects:
         if applied:
-            print(f"{action} {id}: done{f', and it {note}' if note else ''}")
+            outcome = "asked for" if action in LEFT_TO_A_DECISION else "done"
+            print(f"{action} {id}: {outcome}{f', and it {note}' if note else ''}")
         else:
             complain(note if str(id) in note else f"{id}: {note}")
     return int(not all(each.applied for each in effects))

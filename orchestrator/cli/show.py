@@ -8,7 +8,7 @@ from orchestrator.api.lookup import get
 from orchestrator.api.process_handle import ProcessHandle
 from orchestrator.cli.listing import summary
 from orchestrator.cli.terminal import cell, print_json, print_table, printable
-from orchestrator.models import Attempt, Operation, State
+from orchestrator.models import Attempt, Message, Operation, State
 
 TASK_OPTIONS = (
     "queue",
@@ -41,6 +41,8 @@ def main(arguments: Namespace) -> None:
     tables: dict[str, list[dict[str, Any]]] = {"blocked_by": [each._asdict() for each in handle.blocked_by]}
     if isinstance(handle, ProcessHandle):
         tables["steps"] = [step._asdict() for step in handle.steps]
+        messages = Message.objects.filter(process=work.id, ordinal__isnull=False).order_by("ordinal")
+        tables["messages"] = [dict(row) for row in messages.values("sent_at", "kind", "name", "state", "error")]
         traceback = handle._read("traceback").traceback
     else:
         facts.update({name: getattr(work, name) for name in TASK_OPTIONS})

@@ -11,7 +11,8 @@ MOST_SHOWN = 10
 
 
 def main(arguments: Namespace) -> None:
-    found = explain(selection_of(arguments).querysets())
+    querysets = selection_of(arguments).querysets()
+    found = explain(querysets)
     if arguments.json:
         print_json(
             {
@@ -23,6 +24,8 @@ def main(arguments: Namespace) -> None:
         return
     if not found.unfinished:
         print("Nothing that matches is unfinished.")
+        for work in (work for rows in querysets for work in rows.filter(state="failed").order_by("-id")[:3]):
+            print(cell(f"{work} failed: {work.error}"), f"\n  Remedy: orchestrator retry {work.parent_id or work.id}")
     elif found.examined < found.unfinished:
         print(f"{found.unfinished:,} are unfinished. These causes hold up the oldest and newest {found.examined}.\n")
     if found.unfinished and not found.roots:
@@ -30,7 +33,8 @@ def main(arguments: Namespace) -> None:
     for root in found.roots[:MOST_SHOWN]:
         print(cell(f"{root.work} {root.cause.text}"))
         if root.chain:
-            print(f"  It holds up {root.holds_up} of them, such as {cell(root.start)}, which")
+            some = f"{root.holds_up} of them, such as " if root.holds_up > 1 else ""
+            print(f"  It holds up {some}{cell(root.start)}, which")
             print(", which\n".join(cell(f"    {hop.how} {hop.work}") for hop in root.chain))
         print(cell(f"  Remedy: {root.cause.remedy}"), end="\n\n")
     if len(found.roots) > MOST_SHOWN:

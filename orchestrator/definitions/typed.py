@@ -2,10 +2,10 @@
 
 import json
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.utils import dateparse, timezone
+from django.utils import dateparse
 
 from orchestrator.definitions.limits import LONGEST_DURATION, shown
 
@@ -47,7 +47,7 @@ def parse_duration(text: str) -> float:
 def parse_moment(text: str) -> datetime:
     text = text.strip()
     if text.lower() == "now":
-        return timezone.now()
+        return datetime.now(UTC)
     try:
         moment = datetime.fromisoformat(re.sub(r"\s*(UTC|GMT)$", "Z", text.upper()))
     except ValueError:
@@ -68,17 +68,17 @@ def parse_timeout(text: str) -> float | None:
 
 def parse_past(text: str) -> datetime:
     """A moment, or how long ago."""
+    if re.fullmatch(r"\d{4,}", text.strip()):
+        raise ValueError(f"{shown(text)} is ambiguous: a date, or seconds ago. {MOMENTS} Or give a unit, as in 30d.")
     parsed = parse_duration_or_moment(re.sub(r"\s+ago\s*$", "", text))
-    return parsed if isinstance(parsed, datetime) else timezone.now() - timedelta(seconds=parsed)
+    return parsed if isinstance(parsed, datetime) else datetime.now(UTC) - timedelta(seconds=parsed)
 
 
 def parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"""{shown(text)} is not JSON: {error}. Text needs double quotes: '{{"name": "value"}}'"""
-        ) from None
+        raise ValueError(f"""{shown(text)} is not JSON: {error}. Write it like '"text"' or '{{"name": 1}}'""") from None
 
 
 def _iso(text: str) -> timedelta | None:

@@ -9,6 +9,7 @@ from uuid import UUID
 from locking import Pick
 from orchestrator import database, signals
 from orchestrator.claims import line
+from orchestrator.claims.doorbells import about_to_pick
 from orchestrator.definitions.limits import storable
 from orchestrator.execution import moves, wakeups
 from orchestrator.execution.endings import Ending
@@ -16,6 +17,8 @@ from orchestrator.execution.moves import Move
 from orchestrator.models import Outcome, State, Task
 
 logger = logging.getLogger(__name__)
+
+GATHER_FOR = 0.001
 
 
 class Moved(NamedTuple):
@@ -70,10 +73,12 @@ def publish(moved: Moved, then_pick: str = "", decide: Callable[[UUID], None] | 
         _log(task, move, ending)
         signals.attempt_ended.send_robust(Task, task=task, outcome=ending.outcome, exception=ending.exception)
     if told and decide and not pick:  # with nothing else to do, save the process a hop
-        for id in told:
-            decide(id)
+        with about_to_pick(then_pick):
+            for id in told:
+                decide(id)
         return line.pick(then_pick) if then_pick else None
-    wakeups.wake_processes(dict.fromkeys(told, 0))
+    # A busy worker's outcomes gather until the scheduler's next tick, so that a wide fork is decided in batches.
+    wakeups.wake_processes(dict.fromkeys(told, GATHER_FOR if pick else 0))
     return pick
 
 

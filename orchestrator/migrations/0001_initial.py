@@ -1,6 +1,7 @@
 from typing import Any
 
 import django.db.models.deletion
+import django.db.models.lookups
 from django.db import migrations, models
 
 import orchestrator.definitions.ids
@@ -103,7 +104,6 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
                 ("starts", models.BigIntegerField()),
-                ("reserved_until", models.DateTimeField(help_text="The last moment that was promised to a task.")),
             ],
             options={
                 "abstract": False,
@@ -123,6 +123,25 @@ class Migration(migrations.Migration):
                 ("rate_id", models.BigIntegerField()),
                 ("number", models.BigIntegerField()),
                 ("counts_until", models.DateTimeField(db_index=True)),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+            },
+        ),
+        migrations.CreateModel(
+            name="Reservation",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "rate_id", "at", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("rate_id", models.BigIntegerField()),
+                ("at", models.DateTimeField(db_index=True)),
+                ("ticket_id", models.BigIntegerField()),
             ],
             options={
                 "abstract": False,
@@ -838,12 +857,12 @@ class Migration(migrations.Migration):
             model_name="process",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    models.Q(("state__in", ("completed", "failed", "canceled")), ("finished_at__isnull", False)),
-                    models.Q(
-                        models.Q(("state__in", ("completed", "failed", "canceled")), _negated=True),
-                        models.Q(("finished_at__isnull", False), _negated=True),
-                    ),
-                    _connector="OR",
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(
+                            models.Q(("state__in", ("completed", "failed", "canceled"))), models.BooleanField()
+                        ),
+                        models.ExpressionWrapper(models.Q(("finished_at__isnull", False)), models.BooleanField()),
+                    )
                 ),
                 name="orchestrator_process_finished_when_final",
             ),
@@ -944,12 +963,10 @@ class Migration(migrations.Migration):
             model_name="message",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    models.Q(("state", "delivered"), ("position__isnull", False)),
-                    models.Q(
-                        models.Q(("state", "delivered"), _negated=True),
-                        models.Q(("position__isnull", False), _negated=True),
-                    ),
-                    _connector="OR",
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(models.Q(("state", "delivered")), models.BooleanField()),
+                        models.ExpressionWrapper(models.Q(("position__isnull", False)), models.BooleanField()),
+                    )
                 ),
                 name="orchestrator_message_position_when_delivered",
             ),
@@ -1016,12 +1033,12 @@ class Migration(migrations.Migration):
             model_name="task",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    models.Q(("state__in", ("completed", "failed", "canceled")), ("finished_at__isnull", False)),
-                    models.Q(
-                        models.Q(("state__in", ("completed", "failed", "canceled")), _negated=True),
-                        models.Q(("finished_at__isnull", False), _negated=True),
-                    ),
-                    _connector="OR",
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(
+                            models.Q(("state__in", ("completed", "failed", "canceled"))), models.BooleanField()
+                        ),
+                        models.ExpressionWrapper(models.Q(("finished_at__isnull", False)), models.BooleanField()),
+                    )
                 ),
                 name="orchestrator_task_finished_when_final",
             ),
@@ -1030,30 +1047,22 @@ class Migration(migrations.Migration):
             model_name="task",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    ("state__in", ("scheduled", "waiting", "running", "stopping", "completed", "failed", "canceled")),
-                    models.Q(
-                        models.Q(("state__in", ("waiting", "running", "stopping")), ("ticket__isnull", False)),
-                        models.Q(
-                            models.Q(("state__in", ("waiting", "running", "stopping")), _negated=True),
-                            models.Q(("ticket__isnull", False), _negated=True),
+                    models.Q(("state__in", ("paused", "stalled")), _negated=True),
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(
+                            models.Q(("state__in", ("waiting", "running", "stopping"))), models.BooleanField()
                         ),
-                        _connector="OR",
+                        models.ExpressionWrapper(models.Q(("ticket__isnull", False)), models.BooleanField()),
                     ),
-                    models.Q(
-                        models.Q(("state__in", ("running", "stopping")), ("fence__isnull", False)),
-                        models.Q(
-                            models.Q(("state__in", ("running", "stopping")), _negated=True),
-                            models.Q(("fence__isnull", False), _negated=True),
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(
+                            models.Q(("state__in", ("running", "stopping"))), models.BooleanField()
                         ),
-                        _connector="OR",
+                        models.ExpressionWrapper(models.Q(("fence__isnull", False)), models.BooleanField()),
                     ),
-                    models.Q(
-                        models.Q(("state", "stopping"), ("wish__isnull", False)),
-                        models.Q(
-                            models.Q(("state", "stopping"), _negated=True),
-                            models.Q(("wish__isnull", False), _negated=True),
-                        ),
-                        _connector="OR",
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(models.Q(("state", "stopping")), models.BooleanField()),
+                        models.ExpressionWrapper(models.Q(("wish__isnull", False)), models.BooleanField()),
                     ),
                     models.Q(
                         models.Q(("state", "scheduled"), _negated=True), ("due_at__isnull", False), _connector="OR"
@@ -1092,12 +1101,10 @@ class Migration(migrations.Migration):
             model_name="attempt",
             constraint=models.CheckConstraint(
                 condition=models.Q(
-                    models.Q(("ended_at__isnull", False), ("outcome__isnull", False)),
-                    models.Q(
-                        models.Q(("ended_at__isnull", False), _negated=True),
-                        models.Q(("outcome__isnull", False), _negated=True),
-                    ),
-                    _connector="OR",
+                    django.db.models.lookups.Exact(
+                        models.ExpressionWrapper(models.Q(("ended_at__isnull", False)), models.BooleanField()),
+                        models.ExpressionWrapper(models.Q(("outcome__isnull", False)), models.BooleanField()),
+                    )
                 ),
                 name="orchestrator_attempt_ends_with_outcome",
             ),

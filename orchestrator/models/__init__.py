@@ -13,7 +13,7 @@ from orchestrator.models.minute import Minute
 from orchestrator.models.operation import Operation
 from orchestrator.models.pages import Overview, Resource
 from orchestrator.models.process import Process, Wish
-from orchestrator.models.rate import Rate, RateStart
+from orchestrator.models.rate import Rate, RateStart, Reservation
 from orchestrator.models.schedule import Schedule
 from orchestrator.models.step import Step
 from orchestrator.models.sync_state import SyncState
@@ -39,6 +39,7 @@ __all__ = [
     "Rate",
     "RateStart",
     "Reason",
+    "Reservation",
     "Resource",
     "Schedule",
     "State",

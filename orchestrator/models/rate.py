@@ -8,7 +8,6 @@ class Rate(Row):
 
     id = models.BigIntegerField(primary_key=True)
     starts = models.BigIntegerField()
-    reserved_until = models.DateTimeField(help_text="The last moment that was promised to a task.")
 
 
 class RateStart(Row):
@@ -18,3 +17,12 @@ class RateStart(Row):
     rate_id = models.BigIntegerField()
     number = models.BigIntegerField()
     counts_until = models.DateTimeField(db_index=True)
+
+
+class Reservation(Row):
+    """A moment of a rate that was promised to a ticket. It counts for as long as that ticket waits for it."""
+
+    pk = models.CompositePrimaryKey("rate_id", "at")
+    rate_id = models.BigIntegerField()
+    at = models.DateTimeField(db_index=True)
+    ticket_id = models.BigIntegerField()

@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 
 from orchestrator.models.base import Contains
-from orchestrator.models.work import FINAL, State, Work, exactly_when
+from orchestrator.models.work import State, Work, exactly_when
 
 ACTIVE = (State.RUNNING, State.STOPPING)
 IN_LINE = (State.WAITING, *ACTIVE)
@@ -43,7 +43,7 @@ class Task(Work):
         constraints = [
             *Work.Meta.constraints,
             models.CheckConstraint(
-                condition=Q(state__in=(State.SCHEDULED, *IN_LINE, *FINAL))
+                condition=~Q(state__in=(State.PAUSED, State.STALLED))
                 & exactly_when(Q(state__in=IN_LINE), Q(ticket__isnull=False))
                 & exactly_when(Q(state__in=ACTIVE), Q(fence__isnull=False))
                 & exactly_when(Q(state=State.STOPPING), Q(wish__isnull=False))

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.lookups import Exact
 
 from orchestrator.definitions.ids import new_id
 from orchestrator.models.base import Clock, Contains, link_to
@@ -41,7 +42,8 @@ def key_digest(name: str, key: str) -> UUID:
 
 
 def exactly_when(condition: Q, consequence: Q) -> Q:
-    return (condition & consequence) | (~condition & ~consequence)
+    """As one comparison, since PostgreSQL reads a check afresh for each statement."""
+    return Q(Exact(*(models.ExpressionWrapper(each, models.BooleanField()) for each in (condition, consequence))))
 
 
 class Work(Versioned):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
+from django.db import OperationalError, transaction
 
 from orchestrator import database
 from orchestrator.conf import settings
@@ -54,11 +54,17 @@ def apply(action: str, model: type[Work], ids: Sequence[UUID], by: By, options: 
 
 def try_out(action: str, model: type[Work], ids: Sequence[UUID], options: Mapping[str, Any]) -> list[Effect]:
     """The real thing, rolled back. So a preview cannot differ from the operation."""
-    with database.atomic():
-        effects = apply(action, model, ids, By(), options)
-        if action == "refresh":
-            effects = [processes.foresee_refresh(each.id) if each.applied else each for each in effects]
-        transaction.set_rollback(True, using=settings().database)
+    try:
+        with database.atomic():
+            database.limit_lock_waits()
+            effects = apply(action, model, ids, By(), options)
+            if action == "refresh":
+                effects = [processes.foresee_refresh(each.id) if each.applied else each for each in effects]
+            transaction.set_rollback(True, using=settings().database)
+    except OperationalError:
+        if database.is_broken():
+            raise
+        return [Effect(id, False, "Not tried: one of its batch is locked by an open transaction.") for id in ids]
     return effects
 
 

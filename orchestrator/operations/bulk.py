@@ -14,7 +14,7 @@ from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import EmptyResultSet
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from orchestrator import database
 from orchestrator.claims.doorbells import CONTROL
@@ -24,10 +24,10 @@ from orchestrator.definitions.ids import new_id
 from orchestrator.errors import PollAgain
 from orchestrator.execution.current import current
 from orchestrator.execution.enqueue import enqueue
-from orchestrator.models import BulkTarget, Process, Task
+from orchestrator.models import BulkTarget, Process, State, Task, Work
 from orchestrator.operations import actions
 from orchestrator.operations.record import By, Effect, record, system_user
-from orchestrator.operations.selection import pages_of
+from orchestrator.operations.selection import Selection, pages_of
 
 NAME = "orchestrator.bulk"
 BATCH = 50
@@ -59,7 +59,7 @@ def preview(
     go_on: Callable[[Tally], bool] = lambda tally: True,
 ) -> Tally:
     """Changes nothing. It stops short if `go_on` says so."""
-    querysets = list(querysets)
+    querysets = _without_followers(action, querysets)
     tally = Tally(total=sum(rows.count() for rows in querysets))
     for rows in querysets:
         for ids in pages_of(rows, _batch(action)):
@@ -70,17 +70,23 @@ def preview(
     return tally
 
 
-def start(action: str, querysets: Iterable[QuerySet[Any]], by: By, options: Mapping[str, Any]) -> UUID:
-    """The targets are those that match now. Returns the id of the task that runs it."""
+def start(
+    action: str,
+    querysets: Iterable[QuerySet[Any]],
+    by: By,
+    options: Mapping[str, Any],
+    still: Mapping[str, Any] | None = None,
+) -> UUID:
+    """The targets are those that match now and, at their turn, the conditions in `still`. Returns the task's id."""
     id, total = new_id(), 0
     with database.explained(), database.atomic(), database.connection().cursor() as cursor:
-        for rows in querysets:
+        for rows in _without_followers(action, querysets):
             with suppress(EmptyResultSet):
                 select, parameters = rows.order_by().values("id").query.get_compiler(rows.db).as_sql()
                 insert = "INSERT INTO orchestrator_bulktarget (bulk_id, is_process, target_id) SELECT %s, %s, id FROM"
                 cursor.execute(f"{insert} ({select}) matching", [id, rows.model is Process, *parameters])
                 total += cursor.rowcount
-        arguments = action, dict(options), str(by.reason), by.actor or system_user(), total
+        arguments = action, dict(options), str(by.reason), by.actor or system_user(), total, dict(still or {})
         enqueue({id: DEFINITION.call(replace(DEFINITION.options, queue=CONTROL), arguments, {})})
         record(id, "start", by, f"{action} on {total:,}")
     return id
@@ -100,7 +106,9 @@ def refusals_of(id: UUID) -> "QuerySet[BulkTarget, tuple[UUID, str]]":
     return BulkTarget.objects.filter(bulk_id=id, applied=False).order_by("target_id").values_list("target_id", "note")
 
 
-def _run(action: str, options: dict[str, Any], reason: str, actor: str, total: int) -> dict[str, int]:
+def _run(
+    action: str, options: dict[str, Any], reason: str, actor: str, total: int, still: dict[str, Any]
+) -> dict[str, int]:
     attempt, rest_at = current(), time.monotonic() + WORK_FOR
     targets, done = BulkTarget.objects.filter(bulk_id=attempt.task_id), attempt.context.get("done", 0)
     database.limit_lock_waits()
@@ -108,9 +116,8 @@ def _run(action: str, options: dict[str, Any], reason: str, actor: str, total: i
     while batch := list(pending[: _batch(action)]):
         effects: list[Effect] = []
         for is_process, run in groupby(batch, key=lambda each: each[0]):
-            effects += actions.apply(
-                action, Process if is_process else Task, [id for _, id in run], By(reason, actor), options
-            )
+            model, ids = Process if is_process else Task, [id for _, id in run]
+            effects += _apply_if_matching(action, model, ids, By(reason, actor), options, still)
         alike = sorted((each.applied, actions.in_general(each.note), each.id) for each in effects)
         for (applied, note), same in groupby(alike, key=lambda each: each[:2]):
             targets.filter(target_id__in=[each[2] for each in same]).update(applied=applied, note=note)
@@ -121,6 +128,29 @@ def _run(action: str, options: dict[str, Any], reason: str, actor: str, total: i
             raise PollAgain(REST_FOR)
     tally = tally_of(UUID(attempt.task_id))
     return {"applied": tally.applied, "refused": tally.refused}
+
+
+def _apply_if_matching(
+    action: str, model: type[Work], ids: list[UUID], by: By, options: Mapping[str, Any], still: Mapping[str, Any]
+) -> list[Effect]:
+    matching = ids
+    if any(still.values()):
+        list(model.objects.filter(id__in=ids).select_for_update(no_key=True).order_by("id").values_list("id"))
+        matching = list(Selection(ids=ids, **still).of(model).order_by("id").values_list("id", flat=True))
+    moved_on = [Effect(id, False, "It no longer matches the filter.") for id in set(ids).difference(matching)]
+    return actions.apply(action, model, matching, by, options) + moved_on
+
+
+def _without_followers(action: str, querysets: Iterable[QuerySet[Any]]) -> list[QuerySet[Any]]:
+    """Steps have their process's labels, so they match too. These operations reach them through the process."""
+    querysets = list(querysets)
+    if action not in ("cancel", "terminate", "retry", "purge"):
+        return querysets
+    leaders = [rows for rows in querysets if rows.model is Process]
+    if action == "cancel":  # the steps of a process that is stopping are its clean-up
+        leaders.append(Process.objects.filter(state__in=(State.STOPPING, State.STALLED), wish__isnull=False))
+    followed = [Exists(rows.filter(id=OuterRef("parent"))) for rows in leaders]
+    return [rows.filter(*(Q(parent=None) | ~each for each in followed)) for rows in querysets]
 
 
 def _batch(action: str) -> int:

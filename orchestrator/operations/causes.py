@@ -72,8 +72,10 @@ def of_task(task: Task, back_at: datetime | None, workers: Sequence[Worker]) -> 
 def of_process(process: Process, steps: Sequence[OpenStep], workers: Sequence[Worker]) -> Cause:
     id = process.id
     if process.state == State.STALLED:
-        remedy = f"Deploy a fix, or: orchestrator resume {id} --accept. To give it up: orchestrator terminate {id}"
-        return Cause("stalled", f"is stalled: {process.error}", remedy, ("resume", "terminate"), True)
+        may_accept = "accept=True" in (process.error or "")
+        consent = f", or: orchestrator resume {id} --accept" if may_accept else ""
+        remedy = f"Deploy a fix{consent}. To give it up: orchestrator terminate {id}"
+        return Cause("stalled", f"is stalled: {process.error}", remedy, ("resume",) * may_accept + ("terminate",), True)
     if process.state == State.PAUSED:
         return Cause("paused", "is paused", f"orchestrator resume {id}", ("resume",), True)
     if process.state == State.SCHEDULED:

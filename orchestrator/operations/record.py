@@ -37,7 +37,7 @@ def operation(model: type[W], id: UUID, action: str, by: By, details: str = "") 
     with database.explained(), database.atomic():
         work = model.objects.select_for_update(no_key=True).defer("arguments").filter(id=id).first()
         if work is None:
-            raise NotFound(f"No {model._meta.verbose_name} has the id {id}.")
+            raise NotFound(f"The {model._meta.verbose_name} {id} does not exist.")
         yield work
         record(id, action, by, details)
 

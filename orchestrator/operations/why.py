@@ -82,13 +82,18 @@ class _Web:
         self.causes: dict[UUID, Cause] = {}
         self._waits: defaultdict[UUID, dict[UUID, str]] = defaultdict(dict)
         self._workers = list(Worker.objects.filter(expires_at__gt=Now(), draining=False))
+        asked: set[UUID] = set()
         for _ in range(MOST_HOPS):
             if not ids:
                 break
             self._hop(ids)
-            ids = sorted({other for waits in self._waits.values() for other in waits} - self.works.keys() - set(ids))[
-                :MOST_PER_HOP
-            ]
+            asked.update(ids)
+            ids = sorted({other for waits in self._waits.values() for other in waits} - asked)[:MOST_PER_HOP]
+        for id, waits in self._waits.items():
+            if waits.keys() & self.works.keys():
+                del self.causes[id]
+            elif waits.keys() - asked:
+                self.causes[id] = Cause("further", "waits for more in turn", f"Go on from there: orchestrator why {id}")
 
     def paths_from(self, start: UUID) -> dict[UUID, list[Hop]]:
         paths: dict[UUID, list[Hop]] = {start: []}
@@ -129,12 +134,10 @@ class _Web:
         back_at: dict[UUID, datetime | None] = dict(resting)
         for task in tasks:
             self.works[task.id] = task
-            if not self._waits[task.id]:
-                self.causes[task.id] = causes.of_task(task, back_at.get(task.id), self._workers)
+            self.causes[task.id] = causes.of_task(task, back_at.get(task.id), self._workers)
         for process in processes:
             self.works[process.id] = process
-            if not self._waits[process.id]:
-                self.causes[process.id] = causes.of_process(process, steps[process.id], self._workers)
+            self.causes[process.id] = causes.of_process(process, steps[process.id], self._workers)
 
 
 def _open_steps(ids: list[UUID]) -> defaultdict[UUID, list[OpenStep]]:

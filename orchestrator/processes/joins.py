@@ -1,7 +1,7 @@
 """`p.all` and `p.first`."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
 from orchestrator.definitions.limits import shown
@@ -10,6 +10,8 @@ from orchestrator.processes.branches import Branch, Future, Loop, Meeting
 
 
 async def join_all(loop: Loop, items: Iterable[Any], return_exceptions: bool) -> list[Any]:
+    if isinstance(items, Awaitable):
+        raise TypeError("p.all takes one list of items, as in p.all([first, second]).")
     members = _members(loop, items)
     await _meet(loop, members, Meeting(loop, members, len(members), or_failure=not return_exceptions))
     failures = [member for member in members if member.exception]

@@ -66,8 +66,10 @@ class Process:
         """The index and result of the first item to end, once the others have stopped."""
         return await joins.join_first(self._replay.loop, items)
 
-    def sleep(self, name: str, until: Duration | datetime) -> Step[None]:
-        return self._wait(Kind.TIMER, name, seconds_or_moment(f"The time of the timer {shown(name)}", until))
+    def sleep(self, name: str, duration_or_moment: Duration | datetime) -> Step[None]:
+        return self._wait(
+            Kind.TIMER, name, seconds_or_moment(f"The time of the timer {shown(name)}", duration_or_moment)
+        )
 
     def signal(self, name: str, timeout: Duration | datetime | None = None) -> Step[Any]:
         """The next payload of that name, even if it was sent earlier."""

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from orchestrator import database
 from orchestrator.conf import settings
-from orchestrator.models import Operation, Process, Rate, RateStart, Task, Work
+from orchestrator.models import Operation, Process, Rate, RateStart, Reservation, Task, Work
 from orchestrator.models.base import Now
 from orchestrator.processes.deletion import delete
 
@@ -44,7 +44,8 @@ def _forget_starts() -> bool:
     batch = list(expired.values_list("counts_until", "rate_id")[: 10 * BATCH])
     if batch:
         expired.filter(counts_until__lte=batch[-1][0]).delete()
-        unused = Rate.objects.filter(id__in={rate for _, rate in batch}, reserved_until__lt=Now())
+        Reservation.objects.filter(at__lt=Now()).delete()
+        unused = Rate.objects.filter(id__in={rate for _, rate in batch})
         with database.own_transaction():
             locked = list(unused.select_for_update(skip_locked=True).values_list("id", flat=True))
             Rate.objects.filter(id__in=locked).exclude(

@@ -126,7 +126,8 @@ class Inline:
         candidates = Ticket.objects.filter(Q(holding=False) | Q(ready_at__lte=Now())).order_by(
             "-priority", "place", "number"
         )
-        for number, name in candidates.values_list("number", "label"):
+        rows = list(candidates.values_list("number", "label", "limits"))
+        for number, name, _ in (each for row in rows for each in [*_earlier_on_its_limits(row, rows), row]):
             if not name:
                 if grants.grant(number):
                     return True
@@ -172,3 +173,9 @@ class Inline:
                 )
                 lines.append(f"  {work} is {work.state}: {why or ''} {', '.join(steps[:10])}".rstrip(": "))
         return "\n".join(lines)
+
+
+def _earlier_on_its_limits(row: tuple[int, str, Any], rows: list[tuple[int, str, Any]]) -> list[tuple[int, str, Any]]:
+    """Slots go first come, first served, whatever the priorities. The gate sees to that, and PostgreSQL does not."""
+    number, _, limits = row
+    return sorted(each for each in rows if each[0] < number and limits.keys() & (each[2] or {})) if limits else []

@@ -5,6 +5,8 @@ while Redis is away.
 """
 
 import logging
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -35,7 +37,7 @@ from orchestrator.sweepers.undecided import Undecided
 logger = logging.getLogger(__name__)
 
 Sweep = Callable[[], bool]
-OWN_PACE = {"alarms": alarms.EVERY, "statistics": statistics.EVERY, "retention": retention.EVERY}
+OWN_PACE = {"statistics": statistics.EVERY, "retention": retention.EVERY}
 
 
 class Lane:
@@ -50,10 +52,20 @@ class Lane:
     def request(self, duty: str) -> None:
         if duty not in self._queued:
             self._queued.add(duty)
-            self._thread.submit(self._run, duty)
+            self._thread.submit(self._take_turn, duty)
 
-    def _run(self, duty: str) -> None:
+    def repeat(self, duty: str, pause: float) -> None:
+        while True:
+            if not self._run(duty):
+                time.sleep(pause)
+
+    def _take_turn(self, duty: str) -> None:
         self._queued.discard(duty)
+        if self._run(duty):
+            self.request(duty)
+        reset_queries()
+
+    def _run(self, duty: str) -> bool:
         try:
             more = self.duties[duty]()
         except Exception as error:
@@ -62,16 +74,13 @@ class Lane:
                 logger.warning("The sweep of %s must wait: %s", duty, error, exc_info=not is_outage)
             self._failing.add(duty)
             database.discard_connection()
-        else:
-            self._failing.discard(duty)
-            if more:
-                self.request(duty)
-        reset_queries()
+            return False
+        self._failing.discard(duty)
+        return more
 
 
 def run_beat(app: Celery) -> None:
-    fast: Lane = Lane("alarms", {"alarms": lambda: alarms.sweep(clock.request)})
-    clock: Lane = Lane(
+    clock = Lane(
         "clock",
         {
             wakeups.DUE_TASKS: due_tasks.sweep,
@@ -93,7 +102,7 @@ def run_beat(app: Celery) -> None:
             "retention": retention.sweep,
         },
     )
-    lanes = {duty: lane for lane in (fast, clock, gate) for duty in lane.duties}
+    lanes = {duty: lane for lane in (clock, gate) for duty in lane.duties}
 
     class InProcess(beat.Scheduler):
         producer: Any = None
@@ -110,4 +119,7 @@ def run_beat(app: Celery) -> None:
         def adjust(self, n: float, drift: float = 0) -> float:
             return n  # beat would wake 10 ms early and spin
 
+    # Twenty times a second is too often for beat, which goes through all its entries each time.
+    fast = Lane("alarms", {"alarms": lambda: alarms.sweep(clock.request)})
+    threading.Thread(target=fast.repeat, args=("alarms", alarms.EVERY), name="orchestrator-alarms", daemon=True).start()
     beat.Service(app, scheduler_cls=InProcess).start()

@@ -1,5 +1,6 @@
 """Flower, on the orchestrator's Celery app and never without a login."""
 
+import logging
 import os
 import signal
 from contextlib import suppress
@@ -21,6 +22,7 @@ def run_flower(host: str, port: int) -> None:
     if not options.auth and not (logins and all(user and password for user, _, password in logins)):
         raise ImproperlyConfigured("Flower needs a login. Set FLOWER_BASIC_AUTH to user:password.")
     options.address, options.port = host, port
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # it warns whenever no worker is up yet
     options.enable_events = False  # attempts always send theirs
     Metrics.get = authenticated(Metrics.get)  # Flower leaves this page open
     command.extract_settings()

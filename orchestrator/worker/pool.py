@@ -30,7 +30,7 @@ from orchestrator.worker.turn import Child
 logger = logging.getLogger(__name__)
 
 RECONNECT_EVERY = 0.5
-MEND_POOL_EVERY = 0.1
+MEND_POOL_EVERY = 0.2
 
 
 def run_worker(name: str, queues: Sequence[str], slots: int) -> int:
@@ -45,7 +45,7 @@ def run_worker(name: str, queues: Sequence[str], slots: int) -> int:
         children: list[Child] = []
 
         def set_up_child(**_: object) -> None:
-            children.append(Child(board))
+            children.append(Child(board, [*queues, CONTROL]))
             # Celery has just made our app current, and a body's @shared_task must bind to the host's.
             host_app.set_current()
             host_app.set_default()

@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from uuid import UUID
 
 from django.db import Error
 
 from orchestrator import database
 from orchestrator.claims import line
-from orchestrator.claims.doorbells import CONTROL, ring, ring_unless_rung
+from orchestrator.claims.doorbells import CONTROL, answer, ring, ring_unless_rung
 from orchestrator.execution import attempt
 from orchestrator.execution.start import set_aside
 from orchestrator.execution.supervise.board import Board
@@ -21,10 +22,12 @@ from orchestrator.redis_link import link
 logger = logging.getLogger(__name__)
 
 TURN = 0.5
+LINGER = 0.1
 
 
 class Child:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, queues: Sequence[str]) -> None:
+        self._queues = deque(queues)
         self.decider = Decider(timed=True)
         self._seat = Seat(board, before_death=self.decider.finalize)
 
@@ -43,7 +46,13 @@ class Child:
         def next_queue() -> str:
             return queue if time.monotonic() < ends and seat.may_work() else ""
 
-        (self._decide if queue == CONTROL else self._run_tasks)(queue, next_queue)
+        while queue:
+            (self._decide if queue == CONTROL else self._run_tasks)(queue, next_queue)
+            self._queues.rotate()  # Redis favours the first
+            queue = self._linger() if next_queue() else ""
+
+    def _linger(self) -> str:
+        return link().tolerate(lambda: answer(self._queues, LINGER)) or ""
 
     def _run_tasks(self, queue: str, next_queue: Callable[[], str]) -> None:
         pick = line.pick(queue)
@@ -51,7 +60,7 @@ class Child:
             pick = attempt.run(pick, self._seat, next_queue, self.decider.decide)
 
     def _decide(self, queue: str, next_queue: Callable[[], str]) -> None:
-        while next_queue():
+        while True:
             due, more = link().tolerate(lambda: link().decisions.take_due(1)) or ([], False)
             if more:
                 link().tolerate(lambda: ring_unless_rung(CONTROL))
@@ -62,7 +71,7 @@ class Child:
                 attempt.run(pick, self._seat, lambda: "", self.decider.decide)
             elif pick:
                 self._grant(pick.number)
-            elif not due:
+            if not ((due or pick) and next_queue()):
                 return
 
     def _grant(self, ticket: int) -> None:

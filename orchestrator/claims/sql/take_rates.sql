@@ -1,29 +1,40 @@
 -- Counts a start against each of a task's rates, or against none. `_rates` maps each key to [starts, seconds].
 -- Returns NULL on success, and otherwise the moment at which to come back. `_reserved` is the one that it was promised.
-CREATE OR REPLACE FUNCTION orchestrator_take_rates(_rates jsonb, _reserved timestamptz) RETURNS timestamptz
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE OR REPLACE FUNCTION orchestrator_take_rates(_number bigint, _rates jsonb, _reserved timestamptz)
+RETURNS timestamptz LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     wanted record;
     rate orchestrator_rate;
     free_at timestamptz;
     come_back timestamptz;
-    has_turn boolean;
+    last_reserved timestamptz;
 BEGIN
     FOR wanted IN
         SELECT key::bigint, (value ->> 0)::bigint AS starts, make_interval(secs => (value ->> 1)::float8) AS period
         FROM jsonb_each(_rates) ORDER BY 1
     LOOP
-        INSERT INTO orchestrator_rate AS r (id, starts, reserved_until) VALUES (wanted.key, 0, 'epoch')
+        INSERT INTO orchestrator_rate AS r (id, starts) VALUES (wanted.key, 0)
         ON CONFLICT (id) DO UPDATE SET starts = r.starts RETURNING * INTO rate;
 
         -- A sliding window: this start must be a whole period after the one that is `starts` before it.
         SELECT counts_until INTO free_at FROM orchestrator_ratestart
         WHERE rate_id = wanted.key AND number = rate.starts + 1 - wanted.starts;
-        -- One that is much later than its moment, since no worker was free, reserves anew.
-        has_turn = coalesce(greatest(free_at, orchestrator_now()) < _reserved + interval '1 second', false);
-        IF NOT has_turn AND greatest(free_at, rate.reserved_until) > orchestrator_now() THEN
-            free_at = greatest(free_at, rate.reserved_until + wanted.period / wanted.starts);
-            UPDATE orchestrator_rate SET reserved_until = free_at WHERE id = wanted.key;
+
+        -- Its turn has come if it has a reservation, unless the window stays full for long after that.
+        IF _reserved IS NULL OR free_at > greatest(orchestrator_now(), _reserved + interval '1 second') THEN
+            SELECT at INTO last_reserved FROM orchestrator_reservation
+            WHERE rate_id = wanted.key AND at > orchestrator_now()
+                AND EXISTS (SELECT FROM orchestrator_ticket WHERE number = ticket_id AND ready_at >= at OFFSET 0)
+            ORDER BY at DESC LIMIT 1;
+            -- Those of tasks that were canceled.
+            DELETE FROM orchestrator_reservation
+            WHERE rate_id = wanted.key AND at > coalesce(last_reserved, orchestrator_now());
+
+            free_at = greatest(free_at, last_reserved + wanted.period / wanted.starts);
+            IF free_at > orchestrator_now() THEN
+                INSERT INTO orchestrator_reservation (rate_id, at, ticket_id) VALUES (wanted.key, free_at, _number)
+                ON CONFLICT DO NOTHING;
+            END IF;
         END IF;
         IF free_at > orchestrator_now() THEN
             come_back = greatest(come_back, free_at);

@@ -35,7 +35,8 @@ BEGIN
     END IF;
 
     IF task.rates IS NOT NULL THEN
-        come_back = orchestrator_take_rates(task.rates, CASE WHEN task.resting_for = 'rate' THEN ticket.ready_at END);
+        come_back = orchestrator_take_rates(
+            _number, task.rates, CASE WHEN task.resting_for = 'rate' THEN ticket.ready_at END);
         IF come_back IS NOT NULL THEN
             -- If it only has to wait a moment longer, its reservation stands.
             IF task.resting_for IS DISTINCT FROM 'rate' OR come_back >= ticket.ready_at + interval '1 second' THEN

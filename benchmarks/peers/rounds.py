@@ -1,0 +1,136 @@
+"""Alternates the contenders, and prints medians and ratios."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+import psycopg
+from redis import Redis
+
+from benchmarks.peers import chart
+from orchestrator.local.stack import Stack
+from orchestrator.worker.app import broker_url
+
+ROOT = Path(__file__).parents[2]
+LOCKING = ["free", "hot", "spread", "latency", "chain"]
+CONTENDERS = {
+    "Orchestrator": ("ours", [*LOCKING, "fork", "many", "blocked"]),
+    "Celery with locks": ("celery_with_locks", [*LOCKING, "fork", "blocked"]),
+    "Procrastinate": ("procrastinate_locks", [*LOCKING, "blocked"]),
+    "DBOS": ("dbos_queues", [*LOCKING, "fork", "blocked"]),
+    "Bare Celery": ("bare_celery", ["free", "latency", "many"]),
+}
+# What it is, whether more is better, and the least ratio to the best durable peer.
+ROWS = {
+    "free": ("3,000 free tasks, per s", True, 1.3),
+    "hot": ("1,000 on one resource, per s", True, 3),
+    "spread": ("2,000 of 5 ms on 50 resources, per s", True, 1.5),
+    "latency": ("Idle enqueue to start, ms", False, 1),
+    "chain": ("A chain of 100, ms a step", False, 1),
+    "fork": ("A fork of 1,000 and its join, s", False, 2),
+    "blocked": ("Beside 10,000 blocked, % of own rate", True, None),
+    "many": ("10,000 in one go, per s", True, None),
+}
+
+
+def peers_python():
+    folder, requirements = ROOT / ".venv-peers", Path(__file__).with_name("requirements.txt")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--requirement", requirements], check=True)
+    return folder / "bin/python"
+
+
+def run_one(stack, python, module, workloads):
+    """On a database and a Redis that are as good as new."""
+    with psycopg.connect(stack.postgresql.url, autocommit=True) as server, Redis.from_url(stack.redis.url) as redis:
+        server.execute("DROP DATABASE IF EXISTS contender WITH (FORCE)")
+        server.execute("CREATE DATABASE contender")
+        server.execute("CHECKPOINT")
+        redis.flushall()
+        password = server.info.password
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "log").touch()
+        environment = {
+            **{name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"},
+            **stack.environment,
+            "DATABASE_URL": f"postgres://orchestrator:{password}@/contender?host={stack.postgresql.sockets}",
+            "BROKER_URL": broker_url(stack.redis.url),
+            "BENCHMARK_LOG": f"{folder}/log",
+            "PYTHONPATH": str(ROOT),
+        }
+        command = [python, "-m", "benchmarks.peers.workloads", module, *workloads]
+        with open(Path(folder, "output"), "w+") as output:
+            done = subprocess.run(
+                command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=output, text=True
+            )
+            if done.returncode:
+                sys.exit(f"{module} failed:\n{Path(output.name).read_text()[-4000:]}")
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks peers", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=[module for module, _ in CONTENDERS.values()])
+    parser.add_argument("--workloads", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--chart", type=Path, help="where to write an SVG of the ratios")
+    options = parser.parse_args()
+    chosen = {name: each for name, each in CONTENDERS.items() if not options.only or each[0] in options.only}
+    python = peers_python() if set(chosen) != {"Orchestrator"} else None
+
+    results = defaultdict(lambda: defaultdict(list))
+    with Stack() as stack:
+        stack.start_servers()
+        for round in range(options.rounds):
+            for name, (module, workloads) in list(chosen.items())[:: -1 if round % 2 else 1]:
+                # That row's target is against our own rate, and filling a peer's line takes long.
+                skipped = {"blocked"} if round and module != "ours" else set()
+                wanted = [each for each in workloads if each in options.workloads and each not in skipped]
+                for result in run_one(stack, sys.executable if module == "ours" else python, module, wanted):
+                    results[result.pop("workload")][name].append(result)
+                print(
+                    f"round {round + 1}, {name}:",
+                    *(f"{w} {results[w][name][-1]['value']:.4g}" for w in wanted),
+                    file=sys.stderr,
+                )
+    return report(results, list(chosen), options.chart)
+
+
+def report(results, names, chart_path):
+    print("| Workload |", " | ".join(names), "| Against the best durable peer | Target |")
+    print("|---" * (len(names) + 3) + "|")
+    ratios, missed = {}, False
+    for workload, (title, more_is_better, target) in ROWS.items():
+        runs = results[workload]
+        medians = {name: median(each["value"] for each in runs[name]) for name in runs}
+        faults = {
+            name: [kind for kind in ("overlaps", "inversions") if any(each.get(kind) for each in runs[name])]
+            for name in runs
+        }
+        cells = [
+            f"{_number(medians[name])}{''.join(f' ({kind})' for kind in faults[name])}" if name in runs else ""
+            for name in names
+        ]
+        peers = [value for name, value in medians.items() if name not in ("Orchestrator", "Bare Celery")]
+        verdict = " | "
+        if target and peers and "Orchestrator" in medians:
+            ratio = medians["Orchestrator"] / max(peers) if more_is_better else min(peers) / medians["Orchestrator"]
+            ratios[title.rpartition(",")[0]], verdict = (ratio, target), f"{ratio:.1f}x | {target}x"
+            missed |= ratio < target
+        missed |= bool(faults.get("Orchestrator")) or (workload == "blocked" and medians.get("Orchestrator", 100) < 90)
+        if runs:
+            print(f"| {title} |", " | ".join(cells), f"| {verdict} |")
+    if chart_path:
+        chart_path.write_text(chart.draw(ratios))
+    return missed
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 10 else f"{value:.0f}"
