@@ -1,5 +1,6 @@
 """The worker: a Celery prefork pool that answers doorbells, under a supervisor."""
 
+import gc
 import logging
 import os
 import signal
@@ -105,6 +106,7 @@ def _run_pool(app: Celery, board: Board, name: str, queues: Sequence[str], slots
         without_mingle=True,
         quiet=True,
     )
+    gc.freeze()  # so that the children neither scan nor copy what is loaded by now
     worker.start()
     return int(worker.exitcode or 0)
 
