@@ -1,0 +1,79 @@
+"""The hot path reads a handful of rows, even on plans that were cached while the tables were empty."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection, transaction
+from django.utils import timezone
+
+from benchmarks.filling import copy_finished_task, copy_sleeping_process
+from orchestrator.execution import endings, transitions
+from orchestrator.execution.start import start
+from orchestrator.models import Outcome, Step, Task, Worker
+from orchestrator.processes.decider import Decider
+from orchestrator.sweepers import due_tasks, expired_leases, total_timeouts
+from orchestrator.sweepers.cycles import break_a_cycle
+from orchestrator.sweepers.undecided import Undecided
+from tests.app.processes import chain, sleeper
+from tests.app.tasks import add
+
+MANY = 4000
+ROWS_READ = """
+SELECT sum(pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_tuples_fetched(oid))
+FROM pg_class WHERE relname LIKE 'orch%'
+"""
+
+
+def rows_read_by(action):
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(ROWS_READ)
+        (before,) = cursor.fetchone()
+        action()
+        cursor.execute(ROWS_READ)
+        return cursor.fetchone()[0] - before
+
+
+@pytest.fixture
+def run(empty):
+    lease = Worker.objects.create(name="w", queues=[], slots=1, expires_at=timezone.now() + timedelta(hours=1))
+
+    def run(id):
+        task = start(Task.objects.get(id=id).ticket, lease.id).task
+        transitions.end_attempt(task, task.fence, endings.Ending(Outcome.COMPLETED, "1"))
+
+    return run
+
+
+def analyze():
+    connection.cursor().execute("VACUUM ANALYZE")
+
+
+def test_starts_finishes_and_decisions_do_not_read_the_backlog(run):
+    decider, process = Decider(), chain.enqueue(100)
+    reader = add.using(shared="read", exclusive="own", limit={"few": 2}, rate={"many": "1000/s"})
+
+    def one_of_each():
+        run(reader.enqueue(1).id)
+        decider.decide_once(process._id)
+        run(Step.objects.get(process=process._id, state="open").id)
+
+    analyze()
+    for _ in range(10):  # PostgreSQL settles on a plan after five
+        one_of_each()
+    hot = add.using(exclusive="hot").enqueue_many([{"a": 1}] * MANY)
+    add.using(shared="read").enqueue_many([{"a": 1}] * MANY)
+    task = Task.objects.get(id=hot[0].id)
+    assert rows_read_by(lambda: run(task.id)) < 100
+    assert rows_read_by(one_of_each) < 300
+    assert rows_read_by(Task.objects.count) > MANY, "the counters are on"
+
+
+def test_idle_sweeps_do_not_read_finished_or_sleeping_work(run):
+    done, asleep = add.enqueue(1), sleeper.enqueue(86400)
+    run(done.id)
+    Decider().decide_once(asleep._id)
+    copy_finished_task(done, MANY), copy_sleeping_process(asleep, MANY)
+    add.using(run_after=86400).enqueue_many([{"a": 1}] * MANY)
+    analyze()
+    for sweep in (due_tasks.sweep, expired_leases.sweep, total_timeouts.sweep, Undecided().sweep, break_a_cycle):
+        assert rows_read_by(sweep) < 50, sweep
