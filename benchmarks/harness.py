@@ -1,3 +1,4 @@
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -21,6 +22,14 @@ def servers():
 def fresh_cluster(stack, **options):
     with tempfile.TemporaryDirectory() as folder, Cluster(stack, folder, **options) as cluster:
         yield cluster
+
+
+def chosen(*scenarios):
+    """Those that the command line names, or all."""
+    by_name = {scenario.__name__: scenario for scenario in scenarios}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"No part {', '.join(sorted(unknown))}. Choose from {', '.join(by_name)}.")
+    return [by_name[name] for name in sys.argv[1:] or by_name]
 
 
 def seconds_for(action):

@@ -1,0 +1,73 @@
+"""Does a task on one hot resource cost more in a longer line, beside a long history, or after ten busy minutes?"""
+
+import time
+from statistics import median
+
+from django.db import connection
+
+from benchmarks.filling import copy_finished_task, vacuum
+from benchmarks.harness import chosen, fresh_cluster, megabytes, seconds_for, servers, show
+from orchestrator.models import Attempt, Claim, Holding, Task, Ticket
+from tests.app.tasks import add
+
+BATCH = 1000
+FINISHED = 1_000_000
+SOAK_MINUTES = 10
+RETENTION = 30  # without one, the history grows by design
+
+
+def cost(count=BATCH):
+    def run():
+        add.using(exclusive="hot").enqueue_many([{"a": 1}] * count)[-1].result()
+
+    return seconds_for(run) / count
+
+
+def usual_cost():
+    return median(cost() for _ in range(5))
+
+
+def table_megabytes(*models):
+    with connection.cursor() as cursor:
+        tables = [model._meta.db_table for model in models]
+        cursor.execute("SELECT sum(pg_total_relation_size(name)) FROM unnest(%s::text[]) name", [tables])
+        return float(cursor.fetchone()[0]) / 2**20
+
+
+def size(worker):
+    usual = usual_cost()
+    yield f"A line of {10 * BATCH:,}, against {usual * 1000:.1f} ms at {BATCH:,}", cost(10 * BATCH) / usual, 1.5, "x"
+
+
+def history(worker):
+    usual, done = usual_cost(), add.enqueue(1)
+    done.result()
+    copy_finished_task(done, FINISHED), vacuum()
+    yield f"Beside {FINISHED:,} finished, against {usual * 1000:.1f} ms", usual_cost() / usual, 1.5, "x"
+
+
+def soak(worker):
+    minutes = []
+    for minute in range(1, SOAK_MINUTES + 1):
+        end, costs = time.monotonic() + 60, []
+        while time.monotonic() < end:
+            costs.append(cost())
+        now = median(costs), megabytes(worker), table_megabytes(Ticket, Claim, Holding), table_megabytes(Task, Attempt)
+        minutes.append(now)
+        print(f"minute {minute}: {now[0] * 1000:.2f} ms, worker %.0f MB, lines %.1f MB, history %.1f MB" % now[1:])
+    first, middle, last = minutes[0], minutes[SOAK_MINUTES // 2 - 1], minutes[-1]
+    yield f"The last minute of the soak, against {first[0] * 1000:.1f} ms in the first", last[0] / first[0], 1.5, "x"
+    yield "    worker memory, against half-way", last[1] / middle[1], 1.05, "x"
+    yield "    tables of the lines, against half-way", last[2] / middle[2], 1.25, "x"
+    yield "    tables of the history, against half-way", last[3] / middle[3], 1.25, "x"
+
+
+def main():
+    missed, scenarios = False, chosen(size, history, soak)
+    with servers() as stack:
+        for scenario in scenarios:
+            options = {"RETENTION": RETENTION} if scenario is soak else {}
+            with fresh_cluster(stack, **options) as cluster:
+                cluster.scheduler()
+                missed |= show(scenario(cluster.worker(slots=4)))
+    return missed
