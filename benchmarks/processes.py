@@ -72,8 +72,7 @@ def main():
     with servers() as stack:
         for scenario in scenarios:
             with fresh_cluster(stack) as cluster:
-                scheduler = cluster.scheduler()
+                cluster.scheduler()
                 cluster.worker(slots=SLOTS)
-                scheduler.wait_until(lambda scheduler=scheduler: " ready" in scheduler.output())
                 missed |= show(scenario(cluster))
     return missed

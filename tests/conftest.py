@@ -50,9 +50,8 @@ def shared_cluster(stack, django_db_setup, django_db_blocker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with django_db_blocker.unblock(), Cluster(stack, folder, SWEEP_INTERVAL=0.2, STOP_GRACE=1) as cluster:
         cluster.scheduler()
-        first = cluster.worker(slots=3, wait=False)
+        cluster.worker(slots=3, wait=False)
         cluster.worker(slots=3)
-        first.wait_until(lambda: " ready" in first.output())
         yield cluster
 
 

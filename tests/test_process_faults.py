@@ -23,9 +23,8 @@ SLOW_SWEEP = 600
 
 def test_a_join_whose_decision_missed_the_lock_is_requeued(cluster):
     cluster.options["SWEEP_INTERVAL"] = SLOW_SWEEP
-    scheduler = cluster.scheduler()
+    cluster.scheduler()
     cluster.worker(slots=3)
-    scheduler.wait_until(lambda: " ready" in scheduler.output())
     handle = processes.fork_then_step.enqueue(["a", "b", "c"])
     journal.open_latch("a", "b")
     eventually(lambda: [step.state for step in handle.steps] == ["completed", "completed", "running"])

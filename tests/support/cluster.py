@@ -134,8 +134,14 @@ class Cluster:
         name = f"{name or f'worker{len(self.roles)}'}@test"
         worker = self.start("worker", "-c", str(slots), "-Q", queues, "-n", name, **environment)
         if wait:
-            worker.wait_until(lambda: f"{name} ready" in worker.output())
+            self.wait_until_up()
         return worker
+
+    def wait_until_up(self):
+        """All of them: a role that meets a fault while it starts exits, and nothing here would restart it."""
+        for role in self.roles:
+            if role.name in ("worker", "scheduler") and role.process.returncode is None:
+                role.wait_until(lambda role=role: " ready." in role.output())
 
     def scheduler(self, **environment):
         return self.start("scheduler", **environment)
