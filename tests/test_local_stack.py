@@ -128,3 +128,10 @@ def test_the_demo_ends_with_who_waited_and_a_verified_index():
     assert re.search(r"#\d sync django .* #\d sync django .* repo", output)
     indexed, checked = re.search(r"Verified the index: ([\d,]+) files, ([\d,]+) of them", output).groups()
     assert indexed == checked and len(indexed) > 3
+
+
+def test_redis_is_called_by_its_own_name_when_that_is_a_link(tmp_path, monkeypatch):
+    (tmp_path / "redis-check-rdb").symlink_to(programs.redis())
+    (tmp_path / "redis-server").symlink_to("redis-check-rdb")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert programs.redis() == tmp_path / "redis-server"

@@ -29,7 +29,7 @@ def postgresql(major: int | None = None) -> Path:
     """The folder with `postgres` and `initdb`. Existing data needs the major version that made it."""
     wanted = range(major, major + 1) if major else range(15, 1000)
     candidates = [
-        *_on_path("postgres"),
+        *(each.resolve() for each in _on_path("postgres")),  # a link may have no initdb beside it
         *(
             folder / "postgres"
             for pattern in POSTGRESQL_FOLDERS
@@ -71,7 +71,8 @@ def fetch(spec: str, name: str) -> Path:
 
 
 def _on_path(name: str) -> list[Path]:
-    return [Path(found).resolve() for folder in os.get_exec_path() if (found := shutil.which(name, path=folder))]
+    """Links are kept: Debian's redis-server is one, to a program that acts on the name it was called by."""
+    return [Path(found).absolute() for folder in os.get_exec_path() if (found := shutil.which(name, path=folder))]
 
 
 def _first_usable(programs: Iterable[Path], majors: range, account: dict[str, Any]) -> Path | None:
