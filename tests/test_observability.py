@@ -27,8 +27,8 @@ def test_metrics_are_private_and_tell_runnable_from_blocked(cluster, client, set
     handles = tasks.add.using(exclusive="A").enqueue_many([{"a": 1}] * 5) + tasks.add.enqueue_many([{"a": 1}] * 2)
     assert [scrape()[name, "default"] for name in ("tasks_runnable", "tasks_blocked", "slots")] == [3, 4, 0]
 
-    cluster.scheduler(), cluster.worker()
     cluster.redis.flushall()
+    cluster.scheduler(), cluster.worker()
     eventually(lambda: scrape().get(("tasks_finished_total", "default", "completed")) == len(handles))
     found = scrape()
     assert found["task_waiting_seconds_count", "default"] == 7 and found["task_waiting_seconds_sum", "default"] > 0
