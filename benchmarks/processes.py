@@ -31,13 +31,13 @@ def sleeping(cluster):
         while Process.objects.filter(state="running", position=0).exists():
             time.sleep(1)
 
-    put_to_sleep(3000)  # fills the bounded caches
+    put_to_sleep(SLEEPERS // 5)  # a child's memory settles after a few thousand decisions
     memory, cpu = sum(map(megabytes, cluster.roles)), idle_cpu(cluster)
-    put_to_sleep(SLEEPERS // 10)
-    copy_sleeping_process(Process.objects.first(), SLEEPERS - SLEEPERS // 10)
+    put_to_sleep(SLEEPERS // 5)
+    copy_sleeping_process(Process.objects.first(), SLEEPERS - SLEEPERS // 5)
     vacuum()
     yield (
-        f"{SLEEPERS:,} asleep: memory of worker and scheduler, against before",
+        f"{SLEEPERS:,} more asleep: memory of worker and scheduler, against before",
         sum(map(megabytes, cluster.roles)) / memory,
         1.05,
         "x",
