@@ -43,26 +43,26 @@ def wait_until_synced():
         time.sleep(0.2)
 
 
-def processes_of(cluster):
-    """Both servers and every role, with all their children."""
-    roots = [cluster.stack.postgresql.child, cluster.stack.redis.child, *cluster.roles]
-    parents = [psutil.Process(root.process.pid) for root in roots if root.process.poll() is None]
-    return [each for parent in parents for each in (parent, *parent.children(recursive=True))]
+def cpu_clock(*programs):
+    """A function that gives the CPU seconds which these and all their children have used since now."""
+
+    def used():
+        times = {}
+        for parent in (psutil.Process(each.process.pid) for each in programs if each.process.poll() is None):
+            for process in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.Error):
+                    times[process.pid] = sum(process.cpu_times()[:2])
+        return times
+
+    before = used()
+    return lambda: sum(spent - before.get(pid, 0) for pid, spent in used().items())
 
 
 def idle_cpu(cluster, seconds=10):
     """The share of one core that the whole installation uses."""
-
-    def used():
-        times = {}
-        for process in processes_of(cluster):
-            with suppress(psutil.Error):
-                times[process.pid] = sum(process.cpu_times()[:2])
-        return times
-
-    before = used()
+    used = cpu_clock(cluster.stack.postgresql.child, cluster.stack.redis.child, *cluster.roles)
     time.sleep(seconds)
-    return sum(spent - before.get(pid, 0) for pid, spent in used().items()) / seconds
+    return used() / seconds
 
 
 def megabytes(role):

@@ -6,7 +6,7 @@ from statistics import median
 from django.db import connection
 
 from benchmarks.filling import copy_finished_task, vacuum
-from benchmarks.harness import chosen, fresh_cluster, megabytes, seconds_for, servers, show
+from benchmarks.harness import chosen, cpu_clock, fresh_cluster, megabytes, seconds_for, servers, show
 from orchestrator.models import Attempt, Claim, Holding, Task, Ticket
 from tests.app.tasks import add
 
@@ -34,40 +34,53 @@ def table_megabytes(*models):
         return float(cursor.fetchone()[0]) / 2**20
 
 
-def size(worker):
+def cpu(cluster):
+    """Has no target: it shows which server a larger installation would outgrow first."""
+    count, stack = 10 * BATCH, cluster.stack
+    programs = {"PostgreSQL": [stack.postgresql.child], "Redis": [stack.redis.child], "our roles": cluster.roles}
+    clocks = {name: cpu_clock(*each) for name, each in programs.items()}
+    for handle in [add.using(exclusive=f"r{n % 50}").enqueue(n) for n in range(count)][-50:]:
+        handle.result()
+    print("CPU for a task:", ", ".join(f"{name} {used() / count * 1000:.2f} ms" for name, used in clocks.items()))
+    return []
+
+
+def size(cluster):
     usual = usual_cost()
     yield f"A line of {10 * BATCH:,}, against {usual * 1000:.1f} ms at {BATCH:,}", cost(10 * BATCH) / usual, 1.5, "x"
 
 
-def history(worker):
+def history(cluster):
     usual, done = usual_cost(), add.enqueue(1)
     done.result()
     copy_finished_task(done, FINISHED), vacuum()
     yield f"Beside {FINISHED:,} finished, against {usual * 1000:.1f} ms", usual_cost() / usual, 1.5, "x"
 
 
-def soak(worker):
+def soak(cluster):
     minutes = []
     for minute in range(1, SOAK_MINUTES + 1):
         end, costs = time.monotonic() + 60, []
         while time.monotonic() < end:
             costs.append(cost())
-        now = median(costs), megabytes(worker), table_megabytes(Ticket, Claim, Holding), table_megabytes(Task, Attempt)
+        memory = sum(map(megabytes, cluster.roles))
+        now = median(costs), memory, table_megabytes(Ticket, Claim, Holding), table_megabytes(Task, Attempt)
         minutes.append(now)
-        print(f"minute {minute}: {now[0] * 1000:.2f} ms, worker %.0f MB, lines %.1f MB, history %.1f MB" % now[1:])
+        print(f"minute {minute}: {now[0] * 1000:.2f} ms, memory %.0f MB, lines %.1f MB, history %.1f MB" % now[1:])
     first, middle, last = minutes[0], minutes[SOAK_MINUTES // 2 - 1], minutes[-1]
     yield f"The last minute of the soak, against {first[0] * 1000:.1f} ms in the first", last[0] / first[0], 1.5, "x"
-    yield "    worker memory, against half-way", last[1] / middle[1], 1.05, "x"
+    yield "    memory of worker and scheduler, against half-way", last[1] / middle[1], 1.05, "x"
     yield "    tables of the lines, against half-way", last[2] / middle[2], 1.25, "x"
     yield "    tables of the history, against half-way", last[3] / middle[3], 1.25, "x"
 
 
 def main():
-    missed, scenarios = False, chosen(size, history, soak)
+    missed, scenarios = False, chosen(cpu, size, history, soak)
     with servers() as stack:
         for scenario in scenarios:
             options = {"RETENTION": RETENTION} if scenario is soak else {}
             with fresh_cluster(stack, **options) as cluster:
                 cluster.scheduler()
-                missed |= show(scenario(cluster.worker(slots=4)))
+                cluster.worker(slots=4)
+                missed |= show(scenario(cluster))
     return missed
