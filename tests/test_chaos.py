@@ -1,8 +1,16 @@
 """A short form of `make chaos`, and proof that its checker can fail."""
 
+from unittest import mock
+
+from django.db import connection
+
 from benchmarks.chaos import checker
 from benchmarks.chaos.faults import Faults
-from benchmarks.chaos.run import run_chaos
+from benchmarks.chaos.run import NO_CHECK, run_chaos
+from orchestrator.apps import install_functions
+from orchestrator.claims import line
+from tests.app.chaos import chaotic
+from tests.support import journal
 
 
 def test_every_fault_once(cluster):
@@ -11,9 +19,19 @@ def test_every_fault_once(cluster):
 
 
 def test_without_postgresqls_check_the_checker_objects(cluster):
-    report = run_chaos(cluster, seed=1, tasks=1200, fault_count=4, without_check=True, kinds=[Faults.flush_redis])
-    # A dozen callers die before they tell the gate, and only that check keeps others from overtaking theirs.
-    assert report.findings["order inversions"], str(report)
+    locked = chaotic.using(exclusive="A")
+    try:
+        connection.cursor().execute(NO_CHECK)
+        with mock.patch.object(line, "enter"):  # its caller dies before it tells the gate
+            first = locked.enqueue("first", 0, "", False)
+        cluster.worker()
+        locked.enqueue("second", 0, "", False).result(60)
+        cluster.scheduler()  # only now can a sweep find the first
+        first.result(60)
+    finally:
+        install_functions("default")
+    spans = checker.spans_of(journal.entries(), [])
+    assert checker.inversions({"first": {"A": True}, "second": {"A": True}}, spans) == [("A", "first", "second")]
 
 
 def test_the_checker_sees_each_kind_of_wrong():

@@ -83,12 +83,12 @@ def _insist(action):
             time.sleep(0.1)
 
 
-def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, kinds=Faults.KINDS):
+def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False):
     rng, began = random.Random(seed), time.monotonic()
     if without_check:
         connection.cursor().execute(NO_CHECK)
     faults, producer = Faults(cluster, rng), Producer(random.Random(seed), tasks)
-    plan = (list(kinds) * fault_count)[:fault_count]
+    plan = (list(Faults.KINDS) * fault_count)[:fault_count]
     rng.shuffle(plan)
     try:
         faults.a_worker()
