@@ -11,7 +11,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from benchmarks.filling import copy_finished_task, copy_sleeping_process, vacuum
-from benchmarks.harness import chosen, fresh_cluster, seconds_for, servers, show, wait_until_synced
+from benchmarks.harness import run_parts, seconds_for, wait_until_synced
 from orchestrator.models import Message, Process
 from orchestrator.models.line import resource_key
 from tests.app.processes import fork, holder, sleeper
@@ -85,10 +85,4 @@ def pages(cluster):
 
 
 def main():
-    missed, scenarios = False, chosen(timers, pages)
-    with servers() as stack:
-        for scenario in scenarios:
-            with fresh_cluster(stack) as cluster:
-                cluster.scheduler(), cluster.worker(slots=4)
-                missed |= show(scenario(cluster))
-    return missed
+    return run_parts(timers, pages, slots=4)

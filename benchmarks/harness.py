@@ -24,7 +24,20 @@ def fresh_cluster(stack, **options):
         yield cluster
 
 
-def chosen(*scenarios):
+def run_parts(*parts, slots=0, options=lambda part: {}):
+    """Each on a fresh cluster with a scheduler and, given `slots`, a worker. True if any missed a target."""
+    missed, parts = False, _chosen(parts)
+    with servers() as stack:
+        for part in parts:
+            with fresh_cluster(stack, **options(part)) as cluster:
+                cluster.scheduler()
+                if slots:
+                    cluster.worker(slots=slots)
+                missed |= _show(part(cluster))
+    return missed
+
+
+def _chosen(scenarios):
     """Those that the command line names, or all."""
     by_name = {scenario.__name__: scenario for scenario in scenarios}
     if unknown := set(sys.argv[1:]) - set(by_name):
@@ -69,7 +82,7 @@ def megabytes(role):
     return sum(process.memory_info().rss for process in role.family()) / 2**20
 
 
-def show(rows):
+def _show(rows):
     """Prints (what, value, most allowed, unit) rows, and returns whether any missed its target."""
     missed = False
     for what, value, target, unit in rows:

@@ -4,7 +4,7 @@ import time
 from statistics import median, quantiles
 
 from benchmarks.filling import copy_sleeping_process, vacuum
-from benchmarks.harness import chosen, fresh_cluster, idle_cpu, megabytes, seconds_for, servers, show
+from benchmarks.harness import idle_cpu, megabytes, run_parts, seconds_for
 from orchestrator.models import Message, Process, Step
 from tests.app.processes import chain, counter, fork, sleeper
 from tests.app.tasks import job
@@ -68,11 +68,4 @@ def updates(cluster):
 
 
 def main():
-    missed, scenarios = False, chosen(timers, updates, growth, sleeping)
-    with servers() as stack:
-        for scenario in scenarios:
-            with fresh_cluster(stack) as cluster:
-                cluster.scheduler()
-                cluster.worker(slots=SLOTS)
-                missed |= show(scenario(cluster))
-    return missed
+    return run_parts(timers, updates, growth, sleeping, slots=SLOTS)

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import contextmanager
 
-from benchmarks.harness import chosen, fresh_cluster, megabytes, seconds_for, servers, show, wait_until_synced
+from benchmarks.harness import megabytes, run_parts, seconds_for, wait_until_synced
 from tests.app.tasks import add, job
 from tests.support import journal
 from tests.support.cluster import frozen, signal_each
@@ -97,10 +97,5 @@ def due_tomorrow(cluster):
 
 
 def main():
-    missed, scenarios = False, chosen(killed_child, killed_worker, lost_redis, due_tomorrow, no_workers)
-    with servers() as stack:
-        for scenario in scenarios:
-            with fresh_cluster(stack, LEASE=LEASE, SWEEP_INTERVAL=SWEEP) as cluster:
-                cluster.scheduler()
-                missed |= show(scenario(cluster))
-    return missed
+    parts = killed_child, killed_worker, lost_redis, due_tomorrow, no_workers
+    return run_parts(*parts, options=lambda part: {"LEASE": LEASE, "SWEEP_INTERVAL": SWEEP})

@@ -6,7 +6,7 @@ from statistics import median
 from django.db import connection
 
 from benchmarks.filling import copy_finished_task, vacuum
-from benchmarks.harness import chosen, cpu_clock, fresh_cluster, megabytes, seconds_for, servers, show
+from benchmarks.harness import cpu_clock, megabytes, run_parts, seconds_for
 from orchestrator.models import Attempt, Claim, Holding, Task, Ticket
 from tests.app.tasks import add
 
@@ -75,12 +75,6 @@ def soak(cluster):
 
 
 def main():
-    missed, scenarios = False, chosen(cpu, size, history, soak)
-    with servers() as stack:
-        for scenario in scenarios:
-            options = {"RETENTION": RETENTION} if scenario is soak else {}
-            with fresh_cluster(stack, **options) as cluster:
-                cluster.scheduler()
-                cluster.worker(slots=4)
-                missed |= show(scenario(cluster))
-    return missed
+    return run_parts(
+        cpu, size, history, soak, slots=4, options=lambda part: {"RETENTION": RETENTION} if part is soak else {}
+    )

@@ -4,13 +4,16 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from redis import Redis
-
+from locking.client import Client
 from locking.scripts import load_script, milliseconds
-from locking.tickets import Pick, Reply, Ticket
+from locking.tickets import Pick, Ticket
 
-VERBS = ("backlog", "enter", "overdue", "pick", "put_back", "raise_mark", "recall", "release")
+DOORBELL = "orchestrator.doorbell"
+"""The Celery task that `lua/bell.lua` calls."""
+VERBS = ("backlog", "enter", "overdue", "pick", "pick_after", "put_back", "raise_mark", "recall", "release", "ring")
 CLAIMS_PER_CALL = 400
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Backlog(NamedTuple):
@@ -23,42 +26,53 @@ class Gate:
 
     `client` must decode responses. `bells` is the key prefix of the lists where each queue's doorbells
     wait. A pick is listed by `overdue` every `patience` seconds until it is released or put back.
+    A call with `wait=False` may have no answer: see `Client.run`.
     """
 
-    def __init__(self, client: Redis, prefix: str, bells: str, patience: float = 3.0) -> None:
+    def __init__(self, client: Client, prefix: str, bells: str, patience: float = 3.0) -> None:
         self._client = client
         self._prefix = prefix
         self._bells = bells
         self._patience = milliseconds(patience)
-        self._scripts = {verb: load_script(client, "gate", verb) for verb in VERBS}
+        self._scripts = {verb: load_script("bell", "gate", verb) for verb in VERBS}
 
-    def enter(self, tickets: Iterable[Ticket]) -> Reply:
-        """Put tickets in line. Those already there stay as they are, unless they are damaged or now hold."""
-        ring: set[str] = set()
-        repaired: list[int] = []
+    def enter(self, tickets: Iterable[Ticket], *, quiet: str = "", wait: bool = True) -> list[int]:
+        """Put tickets in line, and return those that were missing or damaged. The `quiet` queue is not rung."""
+        entered: list[int] = []
         for batch in _batches(tickets):
             fields = (field for ticket in batch for field in _fields(ticket))
-            reply = _reply(self._call("enter", self._patience, *fields))
-            ring.update(reply.ring)
-            repaired.extend(reply.repaired)
-        return Reply(None, sorted(ring), repaired)
+            entered.extend(map(int, self._call("enter", self._patience, quiet, *fields, wait=wait) or ()))
+        return entered
 
-    def pick(self, queue: str) -> Reply:
+    def pick(self, queue: str) -> Pick | None:
         """Take the queue's best ready ticket, which then stands in front of everybody."""
-        return _reply(self._call("pick", queue, self._patience))
+        return _pick(self._call("pick", queue, self._patience))
 
-    def release(self, numbers: Sequence[int], *, then_pick: str = "", announce: str = "") -> Reply:
+    def pick_after(self, leaving: int, queue: str) -> Pick | None:
+        """Take now what the release of `leaving` would hand over, if that is easy to tell."""
+        return _pick(self._call("pick_after", queue, self._patience, _member(leaving)))
+
+    def release(
+        self, numbers: Sequence[int], *, then_pick: str = "", announce: str = "", wait: bool = True
+    ) -> Pick | None:
         """Take tickets out. The same call can pick from a queue and publish on a channel."""
-        return _reply(self._call("release", then_pick, self._patience, announce, *map(_member, numbers)))
+        return _pick(self._call("release", then_pick, self._patience, announce, *map(_member, numbers), wait=wait))
 
-    def put_back(self, number: int, *, holding: bool, delay: float = 0) -> Reply:
+    def put_back(self, number: int, *, holding: bool, delay: float = 0) -> None:
         """Return a pick for `delay` seconds."""
-        return _reply(self._call("put_back", _member(number), int(holding), milliseconds(delay)))
+        self._call("put_back", _member(number), int(holding), milliseconds(delay))
 
-    def recall(self) -> tuple[Reply, bool]:
-        """Bring back tickets whose delay is over. Also tells whether work is left for another call."""
-        reply, more = self._call("recall")
-        return _reply(reply), bool(more)
+    def recall(self) -> bool:
+        """Bring back tickets whose delay is over. True if work is left for another call."""
+        return bool(self._call("recall"))
+
+    def ring(self, queue: str) -> None:
+        """Unless a few of its doorbells wait already. Whatever makes a ticket ready does this by itself."""
+        self._call("ring", queue)
+
+    def missing(self, numbers: Sequence[int]) -> list[int]:
+        entries = self._client.hmget(f"{self._prefix}entries", [_member(each) for each in numbers]) if numbers else []
+        return [number for number, entry in zip(numbers, entries, strict=True) if entry is None]
 
     def overdue(self, limit: int) -> list[int]:
         return [int(member) for member in self._call("overdue", self._patience, limit)]
@@ -82,8 +96,8 @@ class Gate:
         """The raised mark, or 0 if it was missing or below `at_least`."""
         return int(self._call("raise_mark", at_least))
 
-    def _call(self, verb: str, *arguments: str | int) -> Any:
-        return self._scripts[verb](args=(self._prefix, self._bells, *arguments))
+    def _call(self, verb: str, *arguments: str | int, wait: bool = True) -> Any:
+        return self._client.run(self._scripts[verb], 0, self._prefix, self._bells, *arguments, wait=wait)
 
 
 def _member(number: int) -> str:
@@ -100,7 +114,7 @@ def _fields(ticket: Ticket) -> tuple[str, str, int, int]:
         "limits": sorted(ticket.limits.items()),
     }
     rest = -1 if ticket.rest is None else milliseconds(ticket.rest)
-    return _member(ticket.number), json.dumps(entry, separators=(",", ":")), int(ticket.holding), rest
+    return _member(ticket.number), _compact(entry), int(ticket.holding), rest
 
 
 def _batches(tickets: Iterable[Ticket]) -> Iterator[list[Ticket]]:
@@ -116,7 +130,5 @@ def _batches(tickets: Iterable[Ticket]) -> Iterator[list[Ticket]]:
         yield batch
 
 
-def _reply(raw: Any) -> Reply:
-    picked, ring, repaired = raw
-    pick = Pick(int(picked[0]), picked[1]) if picked else None
-    return Reply(pick, ring, [int(member) for member in repaired])
+def _pick(raw: Any) -> Pick | None:
+    return Pick(int(raw[0]), raw[1], bool(raw[2])) if raw else None

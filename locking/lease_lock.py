@@ -6,10 +6,10 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from redis import Redis
-
+from locking.client import Client
 from locking.scripts import load_script, milliseconds
 
+TAKE, FREE = load_script("lock_take"), load_script("lock_free")
 RETRY_EVERY = 0.01
 
 
@@ -22,17 +22,16 @@ class _Tenure:
 class LeaseLock:
     """Locks by name. The owner is the calling thread, which releases as often as it acquired."""
 
-    def __init__(self, client: Redis, prefix: str, lease: float) -> None:
+    def __init__(self, client: Client, prefix: str, lease: float) -> None:
         self._prefix = prefix
         self._lease = milliseconds(lease)
-        self._take = load_script(client, "lock_take")
-        self._free = load_script(client, "lock_free")
+        self._client = client
         self._tenures: dict[tuple[int, int, str], _Tenure] = {}
 
     def acquire(self, name: str, time_to_try: float = 0) -> bool:
         tenure = self._tenures.get(_mine(name)) or _Tenure()
         give_up = time.monotonic() + time_to_try
-        while not self._take(keys=[self._prefix + name], args=[tenure.owner, self._lease, 1]):
+        while not self._client.run(TAKE, 1, self._prefix + name, tenure.owner, self._lease, 1):
             if time.monotonic() >= give_up:
                 return False
             time.sleep(RETRY_EVERY)
@@ -42,14 +41,14 @@ class LeaseLock:
 
     def renew(self, name: str) -> bool:
         """Start the lease afresh. False if it had run out: somebody else may have held the lock since."""
-        return bool(self._take(keys=[self._prefix + name], args=[self._tenure(name).owner, self._lease, 0]))
+        return bool(self._client.run(TAKE, 1, self._prefix + name, self._tenure(name).owner, self._lease, 0))
 
     def release(self, name: str) -> None:
         tenure = self._tenure(name)
         tenure.depth -= 1
         if tenure.depth == 0:
             del self._tenures[_mine(name)]
-            self._free(keys=[self._prefix + name], args=[tenure.owner])
+            self._client.run(FREE, 1, self._prefix + name, tenure.owner, wait=False)
 
     def _tenure(self, name: str) -> _Tenure:
         if _mine(name) not in self._tenures:

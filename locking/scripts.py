@@ -1,14 +1,19 @@
+import hashlib
 import math
 from importlib.resources import files
-
-from redis import Redis
-from redis.commands.core import Script
+from typing import NamedTuple
 
 
-def load_script(client: Redis, *names: str) -> Script:
+class Script(NamedTuple):
+    source: str
+    digest: str
+
+
+def load_script(*names: str) -> Script:
     """One script made of the named files under `lua/`, in order."""
     folder = files("locking") / "lua"
-    return client.register_script("\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names))
+    source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in names)
+    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 
 def milliseconds(seconds: float) -> int:

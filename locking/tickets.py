@@ -28,11 +28,5 @@ class Ticket:
 class Pick(NamedTuple):
     number: int
     label: str
-
-
-class Reply(NamedTuple):
-    pick: Pick | None
-    ring: list[str]
-    """Queues that have ready tickets and too few doorbells waiting."""
-    repaired: list[int]
-    """Tickets that `enter` found missing or damaged."""
+    is_followed: bool = False
+    """Others waited behind it, in its queue or on its resources."""

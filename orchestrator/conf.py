@@ -50,7 +50,7 @@ class Settings(BaseModel):
     @property
     def prefix(self) -> str:
         """Starts every Redis key. By default it keeps projects, and a project and its tests, apart."""
-        return f"{self.key_prefix or 'orchestrator:' + connections[self.database].settings_dict['NAME']}:"
+        return f"{self.key_prefix or 'orchestrator:' + connections.settings[self.database]['NAME']}:"
 
 
 @cache

@@ -4,12 +4,14 @@ import asyncio
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, ParamSpec, TypeVar
+from datetime import datetime
+from typing import ParamSpec, TypeVar, cast
 
 from asgiref.sync import AsyncToSync
 from django.db import Error, InterfaceError, OperationalError, ProgrammingError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
+from psycopg.pq import TransactionStatus
 
 from orchestrator.conf import settings
 from orchestrator.errors import Unavailable
@@ -37,11 +39,10 @@ def in_transaction() -> bool:
     return not connection().get_autocommit()
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """Call one of the functions in the `sql` folders."""
+def now() -> datetime:
     with connection().cursor() as cursor:
-        cursor.execute(f"SELECT orchestrator_{function}({', '.join(['%s'] * len(arguments))})", arguments)
-        return cursor.fetchone()[0]
+        cursor.execute("SELECT orchestrator_now()")
+        return cast(datetime, cursor.fetchone()[0])
 
 
 def is_broken() -> bool:
@@ -55,6 +56,22 @@ def discard_connection(alias: str | None = None) -> None:
     with suppress(Error):
         connections[alias].close()
     del connections[alias]
+
+
+def tidy_connections() -> bool:
+    """Give the next body clean connections. True if this one left a transaction open."""
+    left_open = False
+    for each in connections.all(initialized_only=True):
+        raw = each.connection
+        status = raw.pgconn.transaction_status if hasattr(raw, "pgconn") else TransactionStatus.IDLE
+        is_open = each.in_atomic_block or status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+        left_open |= is_open
+        each.queries_log.clear()
+        if is_open or status != TransactionStatus.IDLE or (raw and not each.autocommit):
+            discard_connection(each.alias)
+        elif each.alias != settings().database:
+            each.close_if_unusable_or_obsolete()
+    return left_open
 
 
 def prepare_for_workers() -> None:

@@ -9,12 +9,12 @@ from functools import cache
 from typing import Any, TypeVar
 
 from django_redis.pool import ConnectionFactory
-from redis import Redis, RedisError
+from redis import RedisError
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.retry import Retry
 
-from locking import Alarms, Gate, LeaseLock
+from locking import Alarms, Client, Gate, LeaseLock
 from orchestrator.conf import settings
 
 logger = logging.getLogger(__name__)
@@ -32,14 +32,14 @@ class _PrivatePools(ConnectionFactory):  # type: ignore[misc]
 
 class Link:
     def __init__(self, url: str, prefix: str) -> None:
-        # One immediate retry replaces a connection that went stale. A timeout is never retried.
-        retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))
+        retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))  # for pipelines and subscriptions
         options = {
+            "REDIS_CLIENT_CLASS": "locking.Client",
             "SOCKET_TIMEOUT": TIMEOUT,
             "SOCKET_CONNECT_TIMEOUT": TIMEOUT,
             "CONNECTION_POOL_KWARGS": {"decode_responses": True, "retry": retry, "max_connections": 2**31},
         }
-        self.client: Redis = _PrivatePools(options).connect(url)
+        self.client: Client = _PrivatePools(options).connect(url)
         self.prefix = prefix
         self.bells = f"{prefix}bell:"
         self.gate = Gate(self.client, f"{prefix}gate:", self.bells)

@@ -7,7 +7,7 @@ from django.db import connection
 from benchmarks.chaos import checker
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.run import NO_CHECK, run_chaos
-from orchestrator.apps import install_functions
+from orchestrator import sql
 from orchestrator.claims import line
 from tests.app.chaos import chaotic
 from tests.support import journal
@@ -29,7 +29,7 @@ def test_without_postgresqls_check_the_checker_objects(cluster):
         cluster.scheduler()  # only now can a sweep find the first
         first.result(60)
     finally:
-        install_functions("default")
+        sql.install("default")
     spans = checker.spans_of(journal.entries(), [])
     assert checker.inversions({"first": {"A": True}, "second": {"A": True}}, spans) == [("A", "first", "second")]
 

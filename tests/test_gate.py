@@ -1,15 +1,16 @@
 """The gate alone, on a real Redis."""
 
-import pytest
-from redis import Redis
+import json
 
-from locking import Gate, Ticket
+import pytest
+
+from locking import Client, Gate, Ticket
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def client(stack):
-    with Redis.from_url(stack.redis.url, decode_responses=True) as client:
+    with Client.from_url(stack.redis.url, decode_responses=True) as client:
         client.flushall()
         yield client
         client.flushall()
@@ -27,7 +28,7 @@ def ticket(number, exclusive=(), shared=(), queue="q", **options):
 
 def picks(gate, queue="q"):
     picked = []
-    while pick := gate.pick(queue).pick:
+    while pick := gate.pick(queue):
         picked.append(pick.number)
     return picked
 
@@ -51,7 +52,7 @@ def test_readers_share_but_do_not_pass_a_waiting_writer(gate):
     assert picks(gate) == [1, 2]
     gate.release([1])
     assert picks(gate) == []
-    assert gate.release([2], then_pick="q").pick.number == 3
+    assert gate.release([2], then_pick="q").number == 3
     assert picks(gate) == []
 
 
@@ -92,22 +93,22 @@ def test_numbers_beyond_fourteen_digits_stay_exact(gate):
 def test_names_stay_text(gate):
     odd = "'); redis.call('FLUSHALL') -- \n{é}"
     gate.enter([ticket(1, [odd], queue=odd, label=odd), ticket(2, [odd], queue=odd)])
-    assert gate.pick(odd).pick == (1, odd)
+    assert gate.pick(odd)[:2] == (1, odd)
     assert picks(gate, odd) == []
 
 
 def test_repeating_a_call_changes_nothing(gate, client):
     tickets = [ticket(1, "A"), ticket(2, "A"), ticket(3, "A")]
-    assert gate.enter(tickets).repaired == [1, 2, 3]
+    assert gate.enter(tickets) == [1, 2, 3]
     assert picks(gate) == [1]
-    assert gate.enter(tickets).repaired == []
+    assert gate.enter(tickets) == []
     assert picks(gate) == []
     gate.release([1])
     gate.release([1])
     assert picks(gate) == [2]
     gate.release([2, 3])
     gate.backlog()
-    assert client.keys() == []
+    assert client.keys("gate:*") == []
 
 
 def test_a_release_costs_the_same_however_many_siblings_wait(gate, client):
@@ -124,28 +125,46 @@ def test_a_release_of_many_readers_is_cut_short_and_continued(gate, client):
     gate.enter([ticket(1, "R"), *(ticket(number, shared="R") for number in range(2, 5002))])
     gate.release([1])
     assert 0 < gate.backlog()["q"].ready < 500
-    while gate.recall()[1]:
+    while gate.recall():
         pass
     assert gate.backlog()["q"].ready == 5000
 
 
-def test_it_asks_for_a_ring_unless_a_few_doorbells_wait(gate, client):
-    assert gate.enter([ticket(1, "A"), ticket(2, "A", queue="other"), ticket(3)]).ring == ["q"]
-    assert gate.pick("q").ring == ["q"]
-    assert gate.pick("q").ring == []
-    assert gate.release([1], then_pick="q").ring == ["other"]
-    client.lpush("bell:q", "one", "two")
-    assert gate.enter([ticket(4)]).ring == []
+def rung(client):
+    """Takes the doorbells that wait, and returns their queues."""
+    return sorted(
+        json.loads(json.loads(message)["body"])[0][0]
+        for key in client.keys("bell:*")
+        for message in client.lpop(key, 100)
+    )
 
 
-def test_a_ticket_set_aside_keeps_its_place_and_comes_back(gate):
+def test_it_rings_for_what_is_ready_unless_a_few_doorbells_wait(gate, client):
+    gate.enter([ticket(1, "A"), ticket(2, "A", queue="other/é"), ticket(3)])
+    assert rung(client) == ["q"]
+    gate.pick("q")
+    assert rung(client) == ["q"]
+    gate.pick("q")
+    assert rung(client) == []
+    gate.release([1], then_pick="q")
+    assert rung(client) == ["other/é"]
+    gate.enter([ticket(4)], quiet="q")
+    assert rung(client) == []
+    for number in range(5, 10):
+        gate.enter([ticket(number)])
+    assert rung(client) == ["q", "q"]
+
+
+def test_a_ticket_set_aside_keeps_its_place_and_comes_back(gate, client):
     gate.enter([ticket(1, "A"), ticket(2, "A")])
     assert picks(gate) == [1]
-    assert gate.put_back(1, holding=False, delay=3600).ring == []
+    rung(client)
+    gate.put_back(1, holding=False, delay=3600)
+    assert rung(client) == []
     gate.recall()
     assert picks(gate) == []
     gate.put_back(1, holding=False, delay=0.01)
-    eventually(lambda: gate.recall()[0].ring)
+    eventually(lambda: gate.recall() or rung(client))
     assert picks(gate) == [1]
 
 
@@ -168,7 +187,7 @@ def test_entering_again_mends_any_evicted_key(gate, client):
         order = []
         while len(order) < 4:
             gate.recall()
-            if pick := gate.pick("q").pick:
+            if pick := gate.pick("q"):
                 order.append(pick.number)
                 gate.release([pick.number])
         assert [number for number in order if number != 4] == [1, 2, 3], key
@@ -195,3 +214,35 @@ def test_the_mark_refuses_to_rise_from_below(gate):
     assert gate.raise_mark(0) == 0
     gate.set_mark(7)
     assert (gate.raise_mark(8), gate.raise_mark(7), gate.mark()) == (0, 8, 8)
+
+
+def test_a_pick_after_a_ticket_releases_nothing(gate):
+    gate.enter([ticket(1, "AB"), ticket(2, "A"), ticket(3, "B", queue="other"), ticket(4), ticket(5, "A")])
+    assert gate.pick("q").is_followed
+    assert gate.pick_after(1, "q").number == 2
+    assert (picks(gate), picks(gate, "other")) == ([4], [])
+    gate.put_back(2, holding=False)  # the finish did not commit
+    assert picks(gate) == []
+    gate.release([1])
+    assert (picks(gate), picks(gate, "other")) == ([2], [3])
+    assert gate.pick_after(2, "q") == (5, "", False)
+
+
+@pytest.mark.parametrize(
+    ("leaver", "heir"),
+    [
+        ({"limits": {"L": 1}}, {"limits": {"L": 1}}),
+        ({"exclusive": "A"}, {"exclusive": "A", "limits": {"L": 1}}),
+        ({"exclusive": "A"}, {"shared": "A"}),
+        ({"exclusive": [f"r{n}" for n in range(1000)]}, {"exclusive": ["r999"]}),
+    ],
+    ids=["a slot of a limit", "one that needs a limit", "a reader", "too many resources"],
+)
+def test_a_pick_after_a_ticket_leaves_hard_cases_to_the_release(gate, leaver, heir):
+    gate.enter([ticket(1, **leaver), ticket(2, **heir), ticket(3, priority=-1)])
+    assert gate.pick("q").number == 1
+    assert gate.pick_after(1, "q") is None
+    gate.release([1])
+    while gate.recall():
+        pass
+    assert picks(gate) == [2, 3]

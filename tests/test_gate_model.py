@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 import locking
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.claims import line, repair
 from orchestrator.definitions.ids import new_id
 from orchestrator.models import Holding, Ticket
@@ -41,7 +41,7 @@ class Line(RuleBasedStateMachine):
         return sorted(ready, key=lambda number: (-self.priorities[number], number))
 
     def take(self, number):
-        return database.call("take", number, number) is None
+        return sql.call("take", number, number) is None
 
     @rule(claims=CLAIMS, priority=st.integers(-1, 1), late=st.sampled_from([False, False, True]))
     def enqueue(self, claims, priority, late):
@@ -58,12 +58,12 @@ class Line(RuleBasedStateMachine):
     def commit_one(self, number):
         self.tickets[number] = self.uncommitted.pop(number)
         claims, priority = line.claims_for(self.tickets[number]), self.priorities[number]
-        database.call("join", number, number, new_id(), "", "q", priority, json.dumps(claims))
+        sql.call("join", number, number, new_id(), "", "q", priority, json.dumps(claims))
         self.gate.enter([locking.Ticket(number, number, claims, "q", priority)])
 
     @rule()
     def pick_and_start(self):
-        pick = self.gate.pick("q").pick
+        pick = self.gate.pick("q")
         assert ([pick.number] if pick else []) == self.startable()[:1]
         if pick:
             assert self.take(pick.number)
@@ -73,10 +73,26 @@ class Line(RuleBasedStateMachine):
     @rule(data=st.data(), holder=st.booleans())
     def finish_or_cancel(self, data, holder):
         number = data.draw(st.sampled_from(sorted((holder and self.holders) or self.tickets)))
-        database.call("leave", number)
+        sql.call("leave", number)
         self.gate.release([number])
         del self.tickets[number]
         self.holders.discard(number)
+
+    @precondition(lambda self: self.holders)
+    @rule(data=st.data())
+    def hand_over(self, data):
+        number = data.draw(st.sampled_from(sorted(self.holders)))
+        heir = self.gate.pick_after(number, "q")
+        claims = self.tickets.pop(number)
+        self.holders.discard(number)
+        sql.call("leave", number)
+        has_readers = any(not other.get(name, True) for other in self.tickets.values() for name in claims)
+        if heir or not has_readers:
+            assert ([heir.number] if heir else []) == self.startable()[:1]
+        if heir:
+            assert self.take(heir.number)
+            self.holders.add(heir.number)
+        self.gate.release([number])
 
     @rule(data=st.data())
     def lose_redis_and_enter_in_any_order(self, data):
@@ -87,7 +103,7 @@ class Line(RuleBasedStateMachine):
     @invariant()
     def the_gate_offers_exactly_what_may_start(self):
         offered = []
-        while pick := self.gate.pick("q").pick:
+        while pick := self.gate.pick("q"):
             offered.append(pick.number)
         for number in offered:
             self.gate.put_back(number, holding=False)

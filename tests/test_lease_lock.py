@@ -1,13 +1,12 @@
 import pytest
-from redis import Redis
 
-from locking import Alarms, LeaseLock
+from locking import Alarms, Client, LeaseLock
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def client(stack):
-    with Redis.from_url(stack.redis.url, decode_responses=True) as client:
+    with Client.from_url(stack.redis.url, decode_responses=True) as client:
         client.flushall()
         yield client
 

@@ -1,13 +1,17 @@
 """Optimistic locks and constraints, with several actors holding copies of one row."""
 
+from contextlib import suppress
+from itertools import combinations, product
+
 import pytest
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from orchestrator import StaleWrite
 from orchestrator.definitions.ids import new_id
 from orchestrator.execution import transitions
 from orchestrator.execution.moves import Move
-from orchestrator.models import Context, Holding, Process, State, Task
+from orchestrator.models import FINAL, Context, Holding, Process, State, Task
 from tests.app.tasks import add
 
 pytestmark = pytest.mark.django_db
@@ -89,3 +93,16 @@ def test_an_overlap_cannot_be_stored(first, second):
 def test_a_half_made_state_cannot_be_stored(values):
     with pytest.raises(IntegrityError), transaction.atomic():
         ROWS["task"]()[0].write(**values)
+
+
+def test_exactly_the_whole_states_can_be_stored():
+    task, stored = Task.objects.filter(id=add.enqueue(1).id), set()
+    filled = {"ticket": 1, "fence": 1, "wish": "failed", "finished_at": timezone.now(), "due_at": timezone.now()}
+    for state, count in product([*State.values, "other"], range(len(filled) + 1)):
+        for names in combinations(filled, count):
+            with suppress(IntegrityError), transaction.atomic():
+                task.update(state=state, **{name: filled[name] if name in names else None for name in filled})
+                stored.add((state, *names))
+    whole = {("waiting", "ticket"), ("running", "ticket", "fence"), ("stopping", "ticket", "fence", "wish")}
+    whole |= {(state, "finished_at") for state in FINAL}
+    assert stored == whole | {(*each, "due_at") for each in {*whole, ("scheduled",)}}

@@ -7,6 +7,7 @@ import sys
 import pytest
 from django.db import connection
 
+from locking.client import MOST_UNREAD
 from orchestrator.models import Attempt, Task, Ticket
 from orchestrator.redis_link import link
 from tests.app import tasks
@@ -75,13 +76,15 @@ def test_order_and_exclusion_hold_whatever_befalls_redis(cluster, fault, snapsho
 
 
 @pytest.mark.parametrize("away", ["redis_killed", "redis_frozen"])
-def test_a_run_of_enqueues_tries_an_absent_redis_once(cluster, monkeypatch, away):
+def test_a_run_of_enqueues_waits_for_an_absent_redis_once(cluster, monkeypatch, caplog, away):
     calls, enter = [], link().gate.enter
-    monkeypatch.setattr(link().gate, "enter", lambda tickets: calls.append(1) or enter(tickets))
+    monkeypatch.setattr(link().gate, "enter", lambda *tickets, **how: calls.append(1) or enter(*tickets, **how))
     with getattr(cluster, away)():
         handles = [add.enqueue(n) for n in range(50)]
-    assert (len(calls), Task.objects.count()) == (1, len(handles))
-    eventually(lambda: add.enqueue(1) and len(calls) > 1)
+    tried = len(calls)
+    assert tried <= 1 + MOST_UNREAD, "a few may be sent without waiting"
+    assert (caplog.text.count("Redis is away"), Task.objects.count()) == (1, len(handles))
+    eventually(lambda: add.enqueue(1) and len(calls) > tried)
 
 
 def test_a_caller_that_dies_right_after_its_commit_has_its_task_run_in_its_place(cluster):

@@ -8,7 +8,7 @@ from django.db import Error, OperationalError, transaction
 from django.utils import timezone
 
 import locking
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.claims import line, repair
 from orchestrator.execution import endings, transitions
 from orchestrator.execution.start import start
@@ -188,7 +188,7 @@ def test_two_starts_that_race_for_the_same_resources_do_not_both_win(lease, else
         block.__enter__()
         assert start(ticket_of(other), lease)
     number = ticket_of(late)
-    rival = elsewhere.begin(database.call, "take", number, number)
+    rival = elsewhere.begin(sql.call, "take", number, number)
     eventually(somebody_waits_for_a_lock)
     block.__exit__(None, None, None)
     assert set(rival.result(60)) == {ticket_of(other)}

@@ -8,7 +8,7 @@ from django.db import Error, connection, connections
 
 from benchmarks.chaos import checker
 from benchmarks.chaos.faults import Faults
-from orchestrator.apps import install_functions
+from orchestrator import sql
 from orchestrator.claims import line
 from orchestrator.models import Process, Task
 from tests.app.chaos import chaotic, chaotic_process
@@ -103,7 +103,7 @@ def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False):
         producer.join()
     _settle(cluster, faults)
     faults.proxy.close()
-    install_functions("default")
+    sql.install("default")
 
     state_of = {str(id): state for id, state in Task.objects.values_list("id", "state")}
     states = {tag: state_of.get(id) for tag, id in producer.ids.items()}

@@ -1,11 +1,11 @@
 -- Enters tickets, or checks and mends the ones that are already there.
--- Arguments: patience, then for each ticket: ticket, entry, holding (0 or 1), rest (negative while it runs).
+-- Arguments: patience, a queue not to ring or '', then for each ticket: ticket, entry, holding (0 or 1), rest
+-- (negative while it runs). Returns the tickets that were missing or damaged.
 
 local function is_intact(ticket, json, entry)
+  if redis.call('HGET', ENTRIES, ticket) ~= json then return false end
   local seat = redis.call('HGET', WHERE, ticket)
-  if redis.call('HGET', ENTRIES, ticket) ~= json or not seat or not redis.call('ZSCORE', seat, ticket) then
-    return false
-  end
+  if not seat or not redis.call('ZSCORE', seat, ticket) then return false end
   for _, claim in ipairs(entry.claims) do
     if not redis.call('ZSCORE', prefix .. 'line:' .. claim[1], ticket) then return false end
     if claim[2] and not redis.call('ZSCORE', prefix .. 'writers:' .. claim[1], ticket) then return false end
@@ -14,7 +14,7 @@ local function is_intact(ticket, json, entry)
 end
 
 local patience, repaired = tonumber(ARGV[3]), {}
-for i = 4, #ARGV, 4 do
+for i = 5, #ARGV, 4 do
   local ticket, json, holding, rest = ARGV[i], ARGV[i + 1], ARGV[i + 2] == '1', tonumber(ARGV[i + 3])
   local entry = cjson.decode(json)
   local intact, seat = is_intact(ticket, json, entry)
@@ -38,4 +38,5 @@ for i = 4, #ARGV, 4 do
   end
 end
 settle()
-return reply(nil, repaired)
+touched[ARGV[4]] = nil
+return reply(repaired)

@@ -1,4 +1,4 @@
--- The gate's data and rules. Each verb's script is this file followed by the verb's own.
+-- The gate's data and rules. Each verb's script is `bell.lua`, this file, and the verb's own.
 --
 -- Keys, all under the prefix (R is a resource, L a limit, Q a queue):
 --   entries    hash  ticket -> JSON {queue, priority, place, label, claims = {{R, exclusive}}, limits = {{L, n}}}
@@ -19,12 +19,11 @@
 --
 -- Tickets are zero-padded, so Redis breaks equal scores in ticket order.
 
-local prefix, bells = ARGV[1], ARGV[2]
+local prefix = ARGV[1]
 local ENTRIES, HOLDING, WHERE = prefix .. 'entries', prefix .. 'holding', prefix .. 'where'
 local PICKED, LATER = prefix .. 'picked', prefix .. 'later'
 local UNSETTLED, QUEUES = prefix .. 'unsettled', prefix .. 'queues'
 local FRONT = -1e15
-local FEW_BELLS = 2
 
 -- Redis serves nobody else during a script, so each looks at a bounded number of claims.
 local looks_left = 500
@@ -95,11 +94,12 @@ local function remove(ticket)
 end
 
 -- A writer waits for anybody ahead of it, a reader only for writers.
-local function is_blocked(ticket, entry, claim)
+local function is_blocked(ticket, entry, claim, ignored)
   local rivals = prefix .. (claim[2] and 'line:' or 'writers:') .. claim[1]
   while true do
     looks_left = looks_left - 1
     local first = redis.call('ZRANGE', rivals, 0, 0, 'WITHSCORES')
+    if ignored and first[1] == ignored then first = redis.call('ZRANGE', rivals, 1, 1, 'WITHSCORES') end
     if not first[1] or first[1] == ticket then return false end
     local ahead = tonumber(first[2]) - tonumber(entry.place)
     if ahead > 0 or (ahead == 0 and first[1] > ticket) then return false end
@@ -178,28 +178,31 @@ local function settle()
   end
 end
 
--- A ready ticket keeps its own place until here, so an earlier one that committed late still goes first.
-local function pick(queue, patience)
+-- A ready ticket keeps its own place until it is picked, so an earlier one that committed late still goes first.
+local function best_ready(queue)
   looks_left = math.max(looks_left, 100)
   touched[queue] = true
   while true do
     local ticket, entry = head_of(prefix .. 'ready:' .. queue)
-    if not ticket then return nil end
-    if not park(ticket, entry) then
-      stand(ticket, entry, FRONT)
-      move(ticket, PICKED, now() + patience)
-      return { ticket, entry.label }
-    end
+    if not ticket or not park(ticket, entry) then return ticket, entry end
   end
 end
 
-local function reply(picked, repaired)
+-- The pick: its ticket, its label, and whether others wait behind it.
+local function hand_out(patience, ticket, entry)
+  if not ticket then return nil end
+  stand(ticket, entry, FRONT)
+  move(ticket, PICKED, now() + patience)
+  local behind = { prefix .. 'ready:' .. entry.queue }
+  for _, claim in ipairs(entry.claims) do behind[#behind + 1] = prefix .. 'parked:' .. claim[1] end
+  return { ticket, entry.label, redis.call('EXISTS', unpack(behind)) }
+end
+
+-- Ends every verb that may have made a ticket ready.
+local function reply(answer)
   if stirred[1] then settle() end
-  local ring = {}
   for queue in pairs(touched) do
-    if redis.call('EXISTS', prefix .. 'ready:' .. queue) == 1 and redis.call('LLEN', bells .. queue) < FEW_BELLS then
-      ring[#ring + 1] = queue
-    end
+    if redis.call('EXISTS', prefix .. 'ready:' .. queue) == 1 then ring(queue) end
   end
-  return { picked or {}, ring, repaired or {} }
+  return answer
 end

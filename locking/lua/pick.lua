@@ -1,3 +1,3 @@
 -- Picks the best ready ticket of a queue. Arguments: queue, patience.
 settle()
-return reply(pick(ARGV[3], tonumber(ARGV[4])))
+return reply(hand_out(tonumber(ARGV[4]), best_ready(ARGV[3])))

@@ -6,4 +6,4 @@ while true do
   examine(ticket, entry)
 end
 settle()
-return { reply(), looks_left <= 0 and 1 or 0 }
+return reply(looks_left <= 0)

@@ -3,4 +3,4 @@
 for i = 6, #ARGV do remove(ARGV[i]) end
 settle()
 if ARGV[5] ~= '' then redis.call('PUBLISH', ARGV[5], '') end
-return reply(ARGV[3] ~= '' and pick(ARGV[3], tonumber(ARGV[4])) or nil)
+return reply(ARGV[3] ~= '' and hand_out(tonumber(ARGV[4]), best_ready(ARGV[3])) or nil)

@@ -38,9 +38,7 @@ class ProcessAdmin(WorkAdmin):
     def details(self, request: HttpRequest, process: Process) -> dict[str, Any]:
         messages = Message.objects.filter(process=process, ordinal__isnull=False).order_by("-ordinal")
         return {
-            "timeline": draw(
-                process, database.call("now"), number_in(request, "page", 0), request.GET.get("only") == "open"
-            ),
+            "timeline": draw(process, database.now(), number_in(request, "page", 0), request.GET.get("only") == "open"),
             "timers": Step.objects.filter(process=process, state="open", due_at__isnull=False).order_by("due_at")[
                 :MOST_ROWS
             ],

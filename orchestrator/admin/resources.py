@@ -39,7 +39,7 @@ class ResourceAdmin(Console):
             text(name or asked_for or "A free resource"),
             live=True,
             key=key,
-            now=database.call("now"),
+            now=database.now(),
             holders=holders,
             waiters=waiters,
             users=users,

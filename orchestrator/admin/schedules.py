@@ -40,7 +40,7 @@ class ScheduleAdmin(Console):
         for model in (Task, Process):
             runs.update(model.objects.only("name", "state").in_bulk([row.last_run for row in rows if row.last_run]))
         listed = [(row, runs.get(row.last_run)) for row in rows]
-        return self.page(request, "schedules", "Schedules", live=True, schedules=listed, now=database.call("now"))
+        return self.page(request, "schedules", "Schedules", live=True, schedules=listed, now=database.now())
 
     def _operate(self, request: HttpRequest, id: UUID, action: str) -> HttpResponse:
         self.require_operate(request)

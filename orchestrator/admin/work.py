@@ -89,7 +89,7 @@ class WorkAdmin(Console):
             str(self.opts.model_name),
             work.name,
             work=work,
-            now=database.call("now"),
+            now=database.now(),
             live=not work.is_final,
             parent=work.parent_id and Process.objects.only("name").filter(id=work.parent_id).first(),
             offered=self.OFFERED[work.state],

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import locking
-from orchestrator.claims.doorbells import ring
 from orchestrator.models import Ticket
 from orchestrator.models.base import seconds_until
 from orchestrator.redis_link import link
@@ -29,16 +28,15 @@ def reconcile(numbers: Collection[int]) -> set[int]:
     """Enter the tickets that exist and release the rest. Returns those that the gate lacked."""
     if not numbers:
         return set()
-    reply = link().gate.enter(read_tickets(numbers))
-    ring(reply.ring)
+    lacked = link().gate.enter(read_tickets(numbers))
     # Read again, because a ticket that ended meanwhile was released before we entered it.
-    return set(reply.repaired) - release_gone(numbers)
+    return set(lacked) - release_gone(numbers)
 
 
 def release_gone(numbers: Collection[int]) -> set[int]:
     gone = set(numbers).difference(Ticket.objects.filter(number__in=numbers).values_list("number", flat=True))
     if gone:
-        ring(link().gate.release(list(gone)).ring)
+        link().gate.release(list(gone))
     return gone
 
 
@@ -47,6 +45,6 @@ def settle_picks(numbers: Collection[int]) -> None:
     tickets = read_tickets(numbers)
     for ticket in tickets:
         if not ticket.holding or ticket.rest is not None:
-            ring(link().gate.put_back(ticket.number, holding=ticket.holding, delay=ticket.rest or 0).ring)
+            link().gate.put_back(ticket.number, holding=ticket.holding, delay=ticket.rest or 0)
     if len(tickets) < len(numbers):
         release_gone(numbers)

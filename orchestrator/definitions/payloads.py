@@ -9,6 +9,8 @@ from orchestrator.definitions.limits import PAYLOAD_BYTES, PAYLOAD_DEPTH, shown
 
 SCALARS = (str, int, float, bool, type(None))
 
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
 
 def dump(what: str, value: Any) -> str:
     """The text of a plain JSON value."""
@@ -19,7 +21,7 @@ def dump(what: str, value: Any) -> str:
 def join(what: str, value: Any) -> str:
     """The text of a value whose parts have been inspected."""
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text = _encode(value)
     except ValueError as error:
         raise ValueError(f"{what} cannot be stored as JSON: {error}") from None
     # For a lone surrogate, Python's escape is also JSON's.
@@ -34,6 +36,8 @@ def inspect(what: str, value: Any, *, plain: bool) -> None:
 
     With `plain`, also refuse whatever JSON would not give back as it is.
     """
+    if value is None or type(value) is int or (type(value) is str and len(value) < PAYLOAD_BYTES):
+        return
     room = PAYLOAD_BYTES
     pending: list[tuple[Iterable[Any], int]] = [((value,), 0)]
     while pending:

@@ -40,6 +40,11 @@ def known(name: str) -> Definition | None:
     return _definitions.get(name) or _internal.get(name)
 
 
+def is_loaded(name: str) -> bool:
+    """Unlike `known`, this imports nothing."""
+    return name in _definitions or name in _internal
+
+
 def named(name: str) -> Definition:
     if name in _definitions:
         return _definitions[name]

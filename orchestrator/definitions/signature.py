@@ -34,7 +34,8 @@ class Signature:
             variadic = self.parameters[name].kind is Parameter.VAR_POSITIONAL
             bound.arguments[name], forms[name] = codecs[name].encode(list(value) if variadic else value)
         passed = dict(bound.arguments)
-        bound.apply_defaults()
+        if len(passed) < len(self.parameters):
+            bound.apply_defaults()
         return bound, payloads.join(f"The input of {self._name} ({', '.join(forms)})", forms), passed
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, defaults: bool = True) -> BoundArguments:
@@ -51,10 +52,10 @@ class Signature:
 
     def decode_call(self, text: str) -> BoundArguments:
         forms = json.loads(text)
-        bound = self._signature.bind_partial()
-        bound.arguments.update(
-            {name: self._codecs[name].decode(forms[name]) for name in self.parameters if name in forms}
-        )
+        arguments = {name: self._codecs[name].decode(forms[name]) for name in self.parameters if name in forms}
+        bound = BoundArguments(self._signature, arguments)
+        if len(forms) == len(arguments) == len(self.parameters):
+            return bound
         bound.apply_defaults()
         if misfits := sorted(
             (forms.keys() - self.parameters.keys()) | (self.parameters.keys() - bound.arguments.keys())

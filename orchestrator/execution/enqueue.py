@@ -7,7 +7,7 @@ from typing import Any
 from uuid import UUID
 
 import locking
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.claims import line, repair
 from orchestrator.definitions.definition import Call
 from orchestrator.execution import wakeups
@@ -34,24 +34,48 @@ def rejoin(tasks: Sequence[Task]) -> None:
         for each in tasks
     ]
     if rows:
-        tickets = database.call("rejoin", json.dumps(rows))
+        tickets = sql.call("rejoin", json.dumps(rows))
         database.after_commit(lambda: link().tolerate(lambda: repair.reconcile(tickets)))
 
 
+class Batch:
+    """Calls on their way through `enqueue.sql`."""
+
+    def __init__(self, calls: Mapping[UUID, Call], placements: Mapping[UUID, Placement]) -> None:
+        self._rows: dict[str, dict[str, Any]] = {}
+        self._claims: dict[str, dict[str, bool]] = {}
+        for id, call in calls.items():
+            placement = placements.get(id)
+            row = _row(id, call, placement)
+            self._rows[row["id"]] = row
+            self._claims[row["id"]] = line.claims_for(call.resources, placement.inherited if placement else None)
+        self.json = json.dumps({"tasks": list(self._rows.values()), "claims": self._claims})
+
+    def follow(self, inserted: Sequence[tuple[str, int | None, float]]) -> list[UUID]:
+        """Takes that function's answer, and returns the ids that were stored."""
+        tickets = [self._ticket(id, number) for id, number, _ in inserted if number]
+        delays = [delay for _, number, delay in inserted if not number]
+        if tickets:
+            database.after_commit(lambda: line.enter(tickets))
+        if delays:
+            database.after_commit(lambda: wakeups.tasks_due_in(min(delays)))
+        return [UUID(id) for id, _, _ in inserted]
+
+    def _ticket(self, id: str, number: int) -> locking.Ticket:
+        row = self._rows[id]
+        place, limits = row.get("place", number), row.get("limits", {})
+        return locking.Ticket(
+            number, place, self._claims[id], row["queue"], row["priority"], row["name"], limits=limits
+        )
+
+
 def _insert(placements: Mapping[UUID, Placement], calls: Mapping[UUID, Call]) -> list[UUID]:
-    rows = {str(id): _row(id, call, placements.get(id)) for id, call in calls.items()}
-    inserted = json.loads(database.call("enqueue", json.dumps(list(rows.values()))))
-    tickets = [_ticket(number, rows[id]) for id, number, _ in inserted if number]
-    delays = [delay for _, number, delay in inserted if not number]
-    if tickets:
-        database.after_commit(lambda: line.enter(tickets))
-    if delays:
-        database.after_commit(lambda: wakeups.tasks_due_in(min(delays)))
-    return [UUID(id) for id, _, _ in inserted]
+    batch = Batch(calls, placements)
+    return batch.follow(sql.call("enqueue", batch.json))
 
 
 def _row(id: UUID, call: Call, placement: Placement | None) -> dict[str, Any]:
-    return {
+    row = {
         **common_columns(id, call, placement),
         **{option: getattr(call.options, option) for option in COPIED_OPTIONS},
         "resources": json.dumps(call.resources),
@@ -59,8 +83,8 @@ def _row(id: UUID, call: Call, placement: Placement | None) -> dict[str, Any]:
         "limits": {str(throttle_key(name)): slots for name, slots in call.limits.items()} or None,
         "rates": {str(throttle_key(*rate)): (starts, rate[1]) for rate, starts in call.rates.items()} or None,
         "throttles": _describe_throttles(call),
-        "claims": line.claims_for(call.resources, placement.inherited if placement else None),
     }
+    return {name: value for name, value in row.items() if value is not None}
 
 
 def _describe_throttles(call: Call) -> str | None:
@@ -68,15 +92,3 @@ def _describe_throttles(call: Call) -> str | None:
         return None
     rates = [(name, f"{starts} per {period} s") for (name, period), starts in call.rates.items()]
     return json.dumps({"limits": call.limits, "rates": rates})
-
-
-def _ticket(number: int, row: Mapping[str, Any]) -> locking.Ticket:
-    return locking.Ticket(
-        number,
-        row["place"] or number,
-        row["claims"],
-        row["queue"],
-        row["priority"],
-        row["name"],
-        limits=row["limits"] or {},
-    )

@@ -1,15 +1,17 @@
 """PostgreSQL's check of a pick. It has committed before the body begins."""
 
-import json
 import logging
+import math
 import os
 import random
 import time
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from orchestrator import database, metrics
+from django.db.models.base import ModelState
+
+from orchestrator import database, metrics, sql
 from orchestrator.claims import line, repair
 from orchestrator.conf import settings
 from orchestrator.models import Task
@@ -24,23 +26,23 @@ _coming_back: deque[float] = deque()
 
 class Started(NamedTuple):
     task: Task
-    time_left: float | None
-    """Until the total timeout."""
+    fence: int
+    lease: int
+    deadline: float
+    """Of the total timeout, on the monotonic clock."""
 
 
 def start(number: int, lease: int) -> Started | None:
     """Start the picked ticket's task, or else return the pick to where it belongs."""
     try:
-        answer = json.loads(database.call("start", number, lease, os.getpid()))
+        answer = sql.call("start", number, lease, os.getpid())
     except database.OUTAGES:
         if not database.is_broken():
             raise
         database.discard_connection()  # most likely it died while idle
-        answer = json.loads(database.call("start", number, lease, os.getpid()))
+        answer = sql.call("start", number, lease, os.getpid())
 
     match answer["verdict"]:
-        case "started":
-            return Started(_task_from(answer["task"]), answer["time_left"])
         case "gone":
             line.release([number])
         case "later":
@@ -50,7 +52,14 @@ def start(number: int, lease: int) -> Started | None:
             logger.debug("PostgreSQL refused ticket %s because of %s.", number, answer["blockers"])
             link().tolerate(lambda: repair.reconcile(answer["blockers"]))
             line.put_back(number, holding=False)
-    return None
+    return started_by(answer, lease)
+
+
+def started_by(answer: dict[str, Any], lease: int) -> Started | None:
+    if answer.pop("verdict") != "started":
+        return None
+    left = answer.pop("time_left")
+    return Started(_task_from(answer), answer["fence"], lease, math.inf if left is None else time.monotonic() + left)
 
 
 def set_aside(number: int) -> None:
@@ -63,8 +72,9 @@ def set_aside(number: int) -> None:
     line.put_back(number, holding=False, delay=delay)
 
 
-def _task_from(columns: dict[str, object]) -> Task:
-    for name in ("id", "parent_id"):
-        columns[name] = columns[name] and UUID(str(columns[name]))
-    names = [field.attname for field in Task._meta.concrete_fields if field.attname in columns]
-    return Task.from_db(settings().database, names, [columns[name] for name in names])
+def _task_from(columns: dict[str, Any]) -> Task:
+    """As unpickling would make it, since `from_db` goes through every field. The others load when asked for."""
+    task, parent = Task.__new__(Task), columns["parent_id"]
+    task.__dict__.update(columns, id=UUID(columns["id"]), parent_id=parent and UUID(parent), _state=ModelState())
+    task._state.db, task._state.adding = settings().database, False
+    return task

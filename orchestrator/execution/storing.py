@@ -32,7 +32,7 @@ class Placement(NamedTuple):
 def insert_unless_repeated(model: type[Work], calls: Mapping[UUID, Call], insert: Insert) -> list[UUID]:
     """The id that stands for each call. `insert` skips those whose key is taken, and returns the others."""
     with database.explained(), database.atomic(savepoint=False) if len(calls) > 1 else nullcontext():
-        return [id for batch in _batches(calls) for id in _insert_batch(model, batch, insert)]
+        return [id for batch in batches(calls) for id in _insert_batch(model, batch, insert)]
 
 
 def key_to_retake(work: Work) -> UUID | None:
@@ -43,7 +43,7 @@ def key_to_retake(work: Work) -> UUID | None:
     return digest
 
 
-def _batches(calls: Mapping[UUID, Call]) -> Iterator[dict[UUID, Call]]:
+def batches(calls: Mapping[UUID, Call]) -> Iterator[dict[UUID, Call]]:
     batch: dict[UUID, Call] = {}
     size = 0
     for id, call in calls.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from locking import Pick
-from orchestrator import database, signals
+from orchestrator import database, signals, sql
 from orchestrator.claims import line
 from orchestrator.claims.doorbells import about_to_pick
 from orchestrator.definitions.limits import storable
@@ -59,7 +59,9 @@ def postpone(task: Task, delay: float) -> None:
     database.after_commit(lambda: publish(moved))
 
 
-def publish(moved: Moved, then_pick: str = "", decide: Callable[[UUID], None] | None = None) -> Pick | None:
+def publish(
+    moved: Moved, then_pick: str = "", decide: Callable[[UUID], None] | None = None, *, is_busy: bool = False
+) -> Pick | None:
     """After the commit: pass the resources on, wake whoever waits, and take the next pick if asked to."""
     task, ticket, move, ending, told = moved
     if move.state == State.WAITING and ticket:
@@ -78,21 +80,14 @@ def publish(moved: Moved, then_pick: str = "", decide: Callable[[UUID], None] | 
                 decide(id)
         return line.pick(then_pick) if then_pick else None
     # A busy worker's outcomes gather until the scheduler's next tick, so that a wide fork is decided in batches.
-    wakeups.wake_processes(dict.fromkeys(told, GATHER_FOR if pick else 0))
+    if told:
+        wakeups.wake_processes(dict.fromkeys(told, GATHER_FOR if pick or is_busy else 0))
     return pick
 
 
-def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
-    columns = {
-        "state": move.state,
-        "error": move.error,
-        "error_type": move.error_type,
-        "error_reason": move.error_reason,
-        "resting_for": move.resting_for,
-        "failures": task.failures + move.spends_retry,
-        "crashes": task.crashes + move.spends_crash_retry,
-    }
-    details: dict[str, object] = {**columns, "delay": move.delay}
+def arguments_for(task: Task, move: Move, ending: Ending | None) -> tuple[object, ...]:
+    """Those of `move.sql`."""
+    details = {**_columns(task, move), "delay": move.delay}
     if ending:
         if exception := ending.exception:
             details["error_class"] = storable(f"{type(exception).__module__}.{type(exception).__qualname__}")
@@ -102,14 +97,36 @@ def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
             traceback=ending.traceback,
             progress=ending.progress,
         )
+    given = {name: value for name, value in details.items() if value is not None}
+    return task.id, task.version, task.ticket, task.fence, move.result, json.dumps(given)
+
+
+def follow(task: Task, move: Move, ending: Ending | None, told: list[str]) -> Moved:
+    """Bring the copy up to a move that PostgreSQL has accepted."""
     ticket = task.ticket
-    told = database.call("move", task.id, task.version, ticket, task.fence, move.result, json.dumps(details))
+    kept = ticket if move.state == State.WAITING else None
+    task.follow(**_columns(task, move), result=move.result, ticket=kept, fence=None, wish=None)
+    task.forget("due_at", "finished_at", "key_digest")
+    return Moved(task, ticket, move, ending, [UUID(id) for id in told])
+
+
+def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
+    told = sql.call("move", *arguments_for(task, move, ending))
     if told is None:
         raise task.stale()
-    kept = ticket if move.state == State.WAITING else None
-    task.follow(**columns, result=move.result, ticket=kept, fence=None, wish=None)
-    task.forget("due_at", "finished_at", "key_digest")
-    return Moved(task, ticket, move, ending, told)
+    return follow(task, move, ending, told)
+
+
+def _columns(task: Task, move: Move) -> dict[str, object]:
+    return {
+        "state": move.state,
+        "error": move.error,
+        "error_type": move.error_type,
+        "error_reason": move.error_reason,
+        "resting_for": move.resting_for,
+        "failures": task.failures + move.spends_retry,
+        "crashes": task.crashes + move.spends_crash_retry,
+    }
 
 
 def _log(task: Task, move: Move, ending: Ending) -> None:

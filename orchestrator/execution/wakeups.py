@@ -11,7 +11,7 @@ import redis.asyncio
 from redis import RedisError
 from redis.client import PubSub
 
-from orchestrator.claims.doorbells import CONTROL, ring_unless_rung
+from orchestrator.claims.doorbells import CONTROL, ring
 from orchestrator.conf import settings
 from orchestrator.redis_link import TIMEOUT, link
 
@@ -47,7 +47,7 @@ def wake_processes(delays: Mapping[UUID, float]) -> None:
     if soon:
         link().tolerate(lambda: link().decisions.set(soon))
         if min(soon.values()) <= 0:
-            link().tolerate(lambda: ring_unless_rung(CONTROL))
+            link().tolerate(lambda: ring(CONTROL))
 
 
 def announce(id: UUID) -> None:

@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 import orchestrator.definitions.ids
 import orchestrator.models.base
-import orchestrator.models.line
+import orchestrator.models.constraints
 
 
 def vacuum_at_a_fixed_count(apps: Any, schema_editor: Any) -> None:
@@ -1073,7 +1073,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="holding",
-            constraint=orchestrator.models.line.NoOverlap(name="orchestrator_holding_no_overlap"),
+            constraint=orchestrator.models.constraints.NoOverlap(name="orchestrator_holding_no_overlap"),
         ),
         migrations.AddIndex(
             model_name="claim",

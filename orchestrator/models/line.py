@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from orchestrator.models.base import Row, link_to
+from orchestrator.models.constraints import NoOverlap
 
 
 def resource_key(name: str, hold: str | None = None) -> int:
@@ -57,28 +58,6 @@ class Claim(Row):
                 fields=["resource", "place", "ticket"], condition=Q(exclusive=True), name="orch_claim_writers"
             ),
         ]
-
-
-class NoOverlap(models.BaseConstraint):
-    """Two holdings of one resource cannot be stored if their slots overlap. No slot means all of them.
-
-    Ranges on both sides need no extension, and a class of our own needs no django.contrib.postgres.
-    """
-
-    def constraint_sql(self, model: object, schema_editor: object) -> str:
-        return (
-            f"CONSTRAINT {self.name} EXCLUDE USING gist "
-            "(int8range(resource, resource, '[]') WITH &&, int8range(slot, slot, '[]') WITH &&)"
-        )
-
-    def create_sql(self, model: object, schema_editor: object) -> str:
-        return f"ALTER TABLE orchestrator_holding ADD {self.constraint_sql(model, schema_editor)}"
-
-    def remove_sql(self, model: object, schema_editor: object) -> str:
-        return f"ALTER TABLE orchestrator_holding DROP CONSTRAINT {self.name}"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, NoOverlap) and other.name == self.name
 
 
 class Holding(Row):

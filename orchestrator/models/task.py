@@ -4,7 +4,8 @@ from django.db import models
 from django.db.models import Q
 
 from orchestrator.models.base import Contains
-from orchestrator.models.work import State, Work, exactly_when
+from orchestrator.models.constraints import WholeState
+from orchestrator.models.work import KEY_IS_UNIQUE, State, Work
 
 ACTIVE = (State.RUNNING, State.STOPPING)
 IN_LINE = (State.WAITING, *ACTIVE)
@@ -40,17 +41,7 @@ class Task(Work):
             ("view_task", "Can view tasks and processes"),
             ("operate", "Can start and operate on tasks and processes"),
         ]
-        constraints = [
-            *Work.Meta.constraints,
-            models.CheckConstraint(
-                condition=~Q(state__in=(State.PAUSED, State.STALLED))
-                & exactly_when(Q(state__in=IN_LINE), Q(ticket__isnull=False))
-                & exactly_when(Q(state__in=ACTIVE), Q(fence__isnull=False))
-                & exactly_when(Q(state=State.STOPPING), Q(wish__isnull=False))
-                & (~Q(state=State.SCHEDULED) | Q(due_at__isnull=False)),
-                name="orchestrator_task_state_is_whole",
-            ),
-        ]
+        constraints = [KEY_IS_UNIQUE, WholeState(name="orchestrator_task_state_is_whole")]
         indexes = [
             *Work.Meta.indexes,
             models.Index(fields=["due_at", "id"], condition=Q(state=State.SCHEDULED), name="orch_task_due"),

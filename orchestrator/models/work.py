@@ -46,6 +46,11 @@ def exactly_when(condition: Q, consequence: Q) -> Q:
     return Q(Exact(*(models.ExpressionWrapper(each, models.BooleanField()) for each in (condition, consequence))))
 
 
+KEY_IS_UNIQUE = models.UniqueConstraint(
+    fields=["key_digest"], condition=Q(key_digest__isnull=False), name="orchestrator_%(class)s_key"
+)
+
+
 class Work(Versioned):
     id = models.UUIDField(primary_key=True, default=new_id, editable=False)
     name = models.TextField()
@@ -79,11 +84,7 @@ class Work(Versioned):
     class Meta(Versioned.Meta):
         abstract = True
         constraints = [
-            models.UniqueConstraint(
-                fields=["key_digest"],
-                condition=Q(key_digest__isnull=False),
-                name="orchestrator_%(class)s_key",
-            ),
+            KEY_IS_UNIQUE,
             models.CheckConstraint(
                 condition=exactly_when(Q(state__in=FINAL), Q(finished_at__isnull=False)),
                 name="orchestrator_%(class)s_finished_when_final",

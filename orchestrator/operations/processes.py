@@ -125,4 +125,4 @@ def update(id: UUID, by: By, name: str, payload: Any, key: str | None, timeout: 
 
 
 def _seconds_until(moment: datetime) -> float:
-    return float((moment - database.call("now")).total_seconds())
+    return float((moment - database.now()).total_seconds())

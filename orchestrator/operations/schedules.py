@@ -28,7 +28,7 @@ def trigger(name: str, by: By) -> None:
             raise InvalidState(str(error)) from None
         if not timetable.overlap and is_running(row):
             raise InvalidState(f"The last run of {name} has not ended.")
-        start_run(row, timetable, database.call("now"))
+        start_run(row, timetable, database.now())
 
 
 @contextmanager

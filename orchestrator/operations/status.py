@@ -40,7 +40,7 @@ class Status:
 
 
 def status() -> Status:
-    now = database.call("now")
+    now = database.now()
     busy = dict(Attempt.objects.filter(ended_at=None).values_list("worker").annotate(count=Count("*")))
     workers = Worker.objects.filter(expires_at__gt=Now()).defer("names").order_by("name")
     failed: list[Work] = [

@@ -80,7 +80,7 @@ def change(id: UUID, by: By, **options: Any) -> str | None:
 
 def _reschedule(task: Task, run_after: float | datetime) -> None:
     require(task, "change the start of", State.SCHEDULED, State.WAITING)
-    delay = (run_after - database.call("now")).total_seconds() if isinstance(run_after, datetime) else run_after
+    delay = (run_after - database.now()).total_seconds() if isinstance(run_after, datetime) else run_after
     ticket = task.ticket
     if ticket and Ticket.objects.filter(number=ticket, holding=True).update(ready_at=from_now(delay), synced=False):
         database.after_commit(lambda: line.put_back(ticket, holding=True, delay=delay))

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from orchestrator import database, metrics
+from orchestrator import database, metrics, sql
 from orchestrator.errors import StaleWrite
 from orchestrator.execution import endings, wakeups
 from orchestrator.models import Context, State, Step
@@ -24,15 +24,17 @@ def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> floa
     """Returns the seconds until the process is next due. Raises StaleWrite if it has changed since the snapshot."""
     decision = verdict.decision
     changes = json.dumps(_changes(snapshot, verdict))
-    with database.own_transaction():
-        due_in = database.call("commit", snapshot.id, snapshot.version, changes)
-        if due_in is None:
-            raise StaleWrite(f"Process {snapshot.id} has changed.")
-        launch.unpark(snapshot, decision.unparked)
-        launch.launch(snapshot, [plan for plan in decision.plans if not plan.record.parked])
-        _apply_effects(snapshot, decision)
-        if end:
-            conclusion.conclude(snapshot.id, end)
+    if not end and decision.is_plain() and (batch := launch.as_one_batch(snapshot, decision.plans)):
+        due_in, inserted = _guarded("commit_with_tasks", snapshot, changes, batch.json)
+        batch.follow(inserted)
+    else:
+        with database.own_transaction():
+            due_in = _guarded("commit", snapshot, changes)
+            launch.unpark(snapshot, decision.unparked)
+            launch.launch(snapshot, [plan for plan in decision.plans if not plan.record.parked])
+            _apply_effects(snapshot, decision)
+            if end:
+                conclusion.conclude(snapshot.id, end)
     if any(delivery.kind == "update" for delivery in (*decision.delivered, *decision.dropped)):
         wakeups.announce(snapshot.id)
     if verdict.bug:
@@ -47,6 +49,13 @@ def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> floa
             extra=extra,
         )
     return float(due_in)
+
+
+def _guarded(function: str, snapshot: Snapshot, *arguments: str) -> Any:
+    answer = sql.call(function, snapshot.id, snapshot.version, *arguments)
+    if answer is None:
+        raise StaleWrite(f"Process {snapshot.id} has changed.")
+    return answer
 
 
 def _apply_effects(snapshot: Snapshot, decision: Decision) -> None:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db.models import F, Q
 
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.definitions.definition import Definition
 from orchestrator.errors import Cancellation, Failed, TimedOut
 from orchestrator.execution import endings, wakeups
@@ -81,9 +81,9 @@ def conclude(id: UUID, end: Conclusion) -> None:
     Step.objects.filter(process=id, state="open").update(state=State.CANCELED, ended_at=Clock())
     told = []
     if process.parent_id or process.key:
-        told = database.call("report", id, end.state, end.result, end.error, end.error_type, end.error_reason)
+        told = sql.call("report", id, end.state, end.result, end.error, end.error_type, end.error_reason)
     database.after_commit(lambda: wakeups.announce(id))
-    database.after_commit(lambda: wakeups.wake_processes(dict.fromkeys(told, 0)))
+    database.after_commit(lambda: wakeups.wake_processes({UUID(each): 0 for each in told}))
 
 
 def close_inbox(id: UUID) -> None:
@@ -95,7 +95,7 @@ def close_inbox(id: UUID) -> None:
 
 def _restart(process: Process, arguments: str) -> None:
     messages = Message.objects.filter(process=process.id)
-    sent = database.call("messages_sent", process.id)
+    sent = sql.call("messages_sent", process.id)
     unread = Q(state="new", kind__in=("signal", "update"))
     # A key must stay known, a caller may not have read its reply yet, and the last one carries the count.
     remembered = Q(key__isnull=False) | Q(ordinal=sent) | Q(kind="update", delivered_at__gt=Clock() - REPLIES_KEPT)

@@ -39,6 +39,7 @@ class Decider:
         self._cache = Cache() if cache is None else cache
         self._timed = timed
         self._in_flight: UUID | None = None
+        self._renewed_at = 0.0
         self._unknown: set[str] = set()
 
     def decide(self, id: UUID) -> None:
@@ -49,7 +50,7 @@ class Decider:
             metrics.count("lock_misses")
             wakeups.wake_processes({id: due_in})
             return
-        self._in_flight = id
+        self._in_flight, self._renewed_at = id, time.monotonic()
         try:
             for _ in range(ROUNDS):
                 if (due_in := self.decide_once(id)) > 0:
@@ -128,8 +129,9 @@ class Decider:
         deliveries, limit = Deliveries(replay, snapshot), settings().decision_timeout
 
         def progress() -> tuple[int, int]:
-            if self._in_flight:
+            if self._in_flight and time.monotonic() > self._renewed_at + guard.TICK / 2:
                 link().tolerate(lambda: link().locks.renew(str(self._in_flight)))
+                self._renewed_at = time.monotonic()
             return replay.loop.position, replay.reached
 
         overrun = f"Its code ran for over {limit:g} s without awaiting. Move the slow part into a task."

@@ -7,7 +7,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 
 import locking
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.claims import line, repair
 from orchestrator.claims.doorbells import CONTROL
 from orchestrator.definitions.limits import LONGEST_DURATION
@@ -27,8 +27,8 @@ def describe(plan: Plan) -> str:
 def join(step: UUID, description: str, place: int | None) -> None:
     wanted = json.loads(description)
     claims, keys = line.claims_for(**wanted), [resource_key(name) for name in wanted["resources"]]
-    number = database.call("draw")
-    database.call("join", number, place or number, step, "", CONTROL, 0, json.dumps(claims))
+    number = sql.call("draw")
+    sql.call("join", number, place or number, step, "", CONTROL, 0, json.dumps(claims))
     Step.objects.filter(id=step).update(ticket=number, place=place or number, resource_keys=keys)
     database.after_commit(lambda: line.enter([locking.Ticket(number, place or number, claims, CONTROL)]))
 
@@ -48,7 +48,7 @@ def places_of(holds: Collection[str]) -> dict[str, int | None]:
 
 def grant(number: int) -> UUID | None:
     """Start a picked hold, and return its process, which now has news."""
-    answer = json.loads(database.call("grant", number))
+    answer = sql.call("grant", number)
     match answer["verdict"]:
         case "granted":
             line.put_back(number, holding=True, delay=2 * LONGEST_DURATION)
@@ -65,7 +65,7 @@ def release(steps: QuerySet[Step]) -> None:
     held = dict(steps.filter(ticket__isnull=False).select_for_update(no_key=True).values_list("id", "ticket"))
     tickets = [ticket for ticket in held.values() if ticket]
     for ticket in tickets:
-        database.call("leave", ticket)
+        sql.call("leave", ticket)
     if held:
         Step.objects.filter(id__in=held).update(ticket=None, parked=False, released_at=Clock())
         database.after_commit(lambda: line.release(tickets))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from orchestrator import database
+from orchestrator import sql
 from orchestrator.models import Message
 from orchestrator.processes.records import Delivery, Kind, Record
 from orchestrator.processes.replay import Replay
@@ -56,7 +56,7 @@ class Snapshot:
 
 def load(id: UUID, cached: Replay | None) -> Snapshot | Idle | None:
     known = (cached.generation, cached.position, cached.step_count) if cached else (None, 0, 0)
-    row: dict[str, Any] | None = database.call("load", id, *known)
+    row: dict[str, Any] | None = sql.call("load", id, *known)
     if row is None:
         return None
     if row.pop("idle"):

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.db import IntegrityError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.definitions import payloads
 from orchestrator.definitions.limits import HISTORY, check_stored_name
 from orchestrator.definitions.options import check_key
@@ -29,7 +29,7 @@ def send(id: UUID, kind: str, name: str, payload: object, key: str | None) -> tu
         raise NotFound(f"No process has the id {id}.")
     if process.is_final:
         raise (Rejected if kind == "update" else InvalidState)(f"{process} has ended: it is {process.state}.")
-    sent = database.call("messages_sent", id)
+    sent = sql.call("messages_sent", id)
     if process.step_count + sent - process.messages_forgotten >= HISTORY:
         raise ValueError(f"The history of {process} is at its limit of {HISTORY:,} steps and messages.")
     try:

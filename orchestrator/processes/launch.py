@@ -2,24 +2,26 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from uuid import UUID
 
-from orchestrator import database
+from orchestrator import database, sql
 from orchestrator.definitions.definition import Call
 from orchestrator.execution import enqueue, wakeups
-from orchestrator.execution.storing import Placement, common_columns, insert_unless_repeated
+from orchestrator.execution.storing import Placement, batches, common_columns, insert_unless_repeated
 from orchestrator.models import Process, Step, Task, Work
 from orchestrator.processes import grants, rewind
 from orchestrator.processes.history import Snapshot
 from orchestrator.processes.records import Kind, Plan
+
+STARTED = (Kind.TASK, Kind.PROCESS, Kind.HOLD)
 
 
 @database.beside_the_loop
 def create_processes(calls: Mapping[UUID, Call], placements: Mapping[UUID, Placement] | None = None) -> list[UUID]:
     def insert(batch: Mapping[UUID, Call]) -> list[UUID]:
         rows = [common_columns(id, call, (placements or {}).get(id)) for id, call in batch.items()]
-        delays = {UUID(id): delay for id, delay in json.loads(database.call("create", json.dumps(rows)))}
+        delays = {UUID(id): delay for id, delay in sql.call("create", json.dumps(rows))}
         database.after_commit(lambda: wakeups.wake_processes(delays))
         return list(delays)
 
@@ -30,7 +32,7 @@ def launch(snapshot: Snapshot, plans: Sequence[Plan]) -> None:
     places = grants.places_of({plan.record.holds[0] for plan in plans if plan.record.holds})
     run: list[tuple[Plan, Placement]] = []
     # Tickets are drawn in the order of the code, and neighbours of one kind go in one statement.
-    for plan in (plan for plan in plans if plan.record.kind in (Kind.TASK, Kind.PROCESS, Kind.HOLD)):
+    for plan in (plan for plan in plans if plan.record.kind in STARTED):
         place = snapshot.place or (places[plan.record.holds[0]] if plan.record.holds else None)
         if run and run[0][0].record.kind != plan.record.kind:
             _start(snapshot, run)
@@ -58,12 +60,28 @@ def unpark(snapshot: Snapshot, plans: Sequence[Plan]) -> None:
     launch(snapshot, [plan for plan in plans if UUID(plan.record.id) not in children])
 
 
+def as_one_batch(snapshot: Snapshot, plans: Sequence[Plan]) -> enqueue.Batch | None:
+    """If all that must be started is some tasks, with no key and outside any hold."""
+    started = [plan for plan in plans if plan.record.kind in STARTED]
+    for plan in started:
+        if plan.record.kind != Kind.TASK or plan.record.parked or plan.record.holds or not plan.call or plan.call.key:
+            return None
+    calls = _calls(snapshot, started)
+    if len(list(batches(calls))) > 1:
+        return None
+    placements = (Placement(snapshot.id, snapshot.place, plan.inherited, snapshot.trace) for plan in started)
+    return enqueue.Batch(calls, dict(zip(calls, placements, strict=True)))
+
+
+def _calls(snapshot: Snapshot, plans: Iterable[Plan]) -> dict[UUID, Call]:
+    calls = {UUID(plan.record.id): plan.call for plan in plans if plan.call}
+    if not snapshot.labels:
+        return calls
+    return {id: dataclasses.replace(call, labels={**snapshot.labels, **call.labels}) for id, call in calls.items()}
+
+
 def _start(snapshot: Snapshot, run: Sequence[tuple[Plan, Placement]]) -> None:
-    calls = {
-        UUID(plan.record.id): dataclasses.replace(plan.call, labels={**snapshot.labels, **plan.call.labels})
-        for plan, _ in run
-        if plan.call
-    }
+    calls = _calls(snapshot, (plan for plan, _ in run))
     placements = dict(zip(calls, (placement for _, placement in run), strict=True))
     is_task = run[0][0].record.kind == Kind.TASK
     targets = (enqueue.enqueue if is_task else create_processes)(calls, placements)
@@ -77,5 +95,5 @@ def _share(process: UUID, step: UUID, model: type[Work], target: UUID) -> None:
     Step.objects.filter(id=step).update(target_id=target)
     work = model.objects.select_for_update(no_key=True).get(id=target)  # so that it cannot end unseen
     if work.is_final:
-        database.call("report", work.id, work.state, work.result, work.error, work.error_type, work.error_reason)
+        sql.call("report", work.id, work.state, work.result, work.error, work.error_type, work.error_reason)
         database.after_commit(lambda: wakeups.wake_processes({process: 0}))

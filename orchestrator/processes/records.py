@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from orchestrator.definitions.definition import Call
@@ -105,12 +106,16 @@ class Decision:
     excused: list[Record] = field(default_factory=list)
     context: list[dict[str, Any]] = field(default_factory=list)
 
+    def is_plain(self) -> bool:
+        """It only takes in messages and begins steps."""
+        return sum(self.mark()) == len(self.delivered) + len(self.dropped) + len(self.plans)
+
     def mark(self) -> list[int]:
-        return [len(getattr(self, name)) for name in _PARTS]
+        return list(map(len, _parts_of(self)))
 
     def take_back_to(self, mark: list[int]) -> None:
-        for name, length in zip(_PARTS, mark, strict=True):
-            del getattr(self, name)[length:]
+        for part, length in zip(_parts_of(self), mark, strict=True):
+            del part[length:]
 
 
-_PARTS = [each.name for each in fields(Decision)]
+_parts_of = attrgetter(*(each.name for each in fields(Decision)))

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-from orchestrator.claims.doorbells import CONTROL, ring, ring_unless_rung
+from orchestrator.claims.doorbells import CONTROL, ring
 from orchestrator.redis_link import link
 
 EVERY = 0.05
 
 
 def sweep(sweep_now: Callable[[str], None]) -> bool:
-    reply, more = link().gate.recall()
-    ring(reply.ring)
+    more = link().gate.recall()
     if link().decisions.take_due(0)[1]:
-        ring_unless_rung(CONTROL)
+        ring(CONTROL)
     for duty in link().alarms.take_due(10)[0]:
         sweep_now(duty)
     return more

@@ -5,5 +5,7 @@ from orchestrator.redis_link import link
 
 
 def sweep() -> bool:
-    ring(queue for queue, backlog in link().gate.backlog().items() if not backlog.doorbells)
+    for queue, backlog in link().gate.backlog().items():
+        if not backlog.doorbells:
+            ring(queue)
     return False

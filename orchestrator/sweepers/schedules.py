@@ -34,7 +34,7 @@ class Schedules:
         rows = {row.name: row for row in Schedule.objects.all()}
         if not (rows or self._timetables or self._errors):
             return False
-        now = database.call("now")
+        now = database.now()
         for name in rows.keys() - self._timetables.keys() - self._errors.keys():
             if (rows[name].next_at or now - FORGOTTEN_AFTER) <= now - FORGOTTEN_AFTER:
                 Schedule.objects.filter(name=name, next_at=rows[name].next_at).delete()

@@ -28,7 +28,7 @@ def sweep() -> bool:
     with database.own_transaction():
         if not database.try_transaction_lock("statistics"):
             return False
-        until = database.call("now") - LAG
+        until = database.now() - LAG
         after = max(SyncState.load().counted_until or until - KEPT, until - KEPT)
         ends = Task.objects.filter(finished_at__gt=after, finished_at__lte=until).order_by("finished_at")
         cut = ends.values_list("finished_at", flat=True)[BATCH : BATCH + 1].first()

@@ -9,13 +9,16 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery
+from celery.events import get_exchange
+from kombu import Producer
 
 from orchestrator import signals
 from orchestrator.models import State, Task
 
 logger = logging.getLogger(__name__)
 
-GATHER_FOR = 0.1
+GATHER_FOR = 0.25
+BATCH = 1000
 MOST_BUFFERED = 20_000
 
 
@@ -29,7 +32,7 @@ class Events:
         self._app = app
         self._hostname = hostname
         self._pid = 0
-        self._dispatcher: Any = None
+        self._producer: Any = None
         self._started_at = time.monotonic()
         signals.attempt_started.connect(self._started, weak=False)
         signals.attempt_ended.connect(self._ended, weak=False)
@@ -39,17 +42,15 @@ class Events:
             return
         with self._flushing:
             try:
-                self._dispatcher = self._dispatcher or self._connect()
-                while self._buffer:
-                    kind, fields = self._buffer.popleft()
-                    self._dispatcher.send(kind, **fields)
-                self._dispatcher.flush()
+                self._producer = self._producer or self._connect()
+                while batch := [self._buffer.popleft() for _ in range(min(len(self._buffer), BATCH))]:
+                    self._producer.publish(batch, "task.multi", serializer="json")
             except Exception as error:
                 logger.debug("Events for Flower were dropped: %s", error)
                 self._buffer.clear()
                 with suppress(Exception):
-                    self._dispatcher.connection.collect()
-                self._dispatcher = None
+                    self._producer.connection.collect()
+                self._producer = None
 
     def _started(self, task: Task, **_: object) -> None:
         self._started_at = time.monotonic()
@@ -69,14 +70,15 @@ class Events:
     def _send(self, kind: str, task: Task, **fields: Any) -> None:
         if self._pid != os.getpid():
             self._start_sender()
-        self._buffer.append((kind, {"uuid": str(task.id), "timestamp": time.time(), **fields}))
+        fields.update(type=kind, uuid=str(task.id), timestamp=time.time(), hostname=self._hostname, pid=self._pid)
+        self._buffer.append(fields)
         if not self._waiting.is_set():
             self._waiting.set()
 
     def _start_sender(self) -> None:
-        self._buffer: deque[tuple[str, dict[str, Any]]] = deque(maxlen=MOST_BUFFERED)
+        self._buffer: deque[dict[str, Any]] = deque(maxlen=MOST_BUFFERED)
         self._waiting, self._flushing = threading.Event(), threading.Lock()
-        self._dispatcher = None
+        self._producer = None
         self._pid = os.getpid()
         threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
 
@@ -87,10 +89,5 @@ class Events:
             self.flush()
 
     def _connect(self) -> Any:
-        return self._app.events.Dispatcher(
-            self._app.connection_for_write(),
-            hostname=self._hostname,
-            buffer_group={"task"},
-            buffer_limit=1000,
-            buffer_while_offline=False,
-        )
+        connection = self._app.connection_for_write()
+        return Producer(connection, get_exchange(connection, self._app.conf.event_exchange))

@@ -18,8 +18,9 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 from django.db import Error, connections
 
+from locking.gate import DOORBELL
 from orchestrator import database
-from orchestrator.claims.doorbells import CONTROL, DOORBELL
+from orchestrator.claims.doorbells import CONTROL
 from orchestrator.execution.supervise.board import Board
 from orchestrator.execution.supervise.sentry import supervised
 from orchestrator.processes.stalls import try_stalls_again

@@ -10,7 +10,7 @@ from django.db import Error
 
 from orchestrator import database
 from orchestrator.claims import line
-from orchestrator.claims.doorbells import CONTROL, answer, ring, ring_unless_rung
+from orchestrator.claims.doorbells import CONTROL, answer, ring
 from orchestrator.execution import attempt
 from orchestrator.execution.start import set_aside
 from orchestrator.execution.supervise.board import Board
@@ -37,7 +37,7 @@ class Child:
         seat.listen()
         while not seat.may_work():
             if seat.board.header.draining:
-                link().tolerate(lambda: ring([queue]))
+                link().tolerate(lambda: ring(queue))
                 return
             if time.monotonic() > ends:
                 return  # without a lease; the sweeper rings again
@@ -55,20 +55,18 @@ class Child:
         return link().tolerate(lambda: answer(self._queues, LINGER)) or ""
 
     def _run_tasks(self, queue: str, next_queue: Callable[[], str]) -> None:
-        pick = line.pick(queue)
-        while pick:
-            pick = attempt.run(pick, self._seat, next_queue, self.decider.decide)
+        attempt.work_through(line.pick(queue), self._seat, next_queue, self.decider.decide)
 
     def _decide(self, queue: str, next_queue: Callable[[], str]) -> None:
         while True:
             due, more = link().tolerate(lambda: link().decisions.take_due(1)) or ([], False)
             if more:
-                link().tolerate(lambda: ring_unless_rung(CONTROL))
+                link().tolerate(lambda: ring(CONTROL))
             for id in due:
                 self.decider.decide(UUID(id))
             pick = line.pick(CONTROL)
             if pick and pick.label:  # a bulk operation
-                attempt.run(pick, self._seat, lambda: "", self.decider.decide)
+                attempt.work_through(pick, self._seat, lambda: "", self.decider.decide)
             elif pick:
                 self._grant(pick.number)
             if not ((due or pick) and next_queue()):

@@ -19,11 +19,13 @@ from opentelemetry import trace
 
 import orchestrator
 from orchestrator import Permanent, PollAgain, current, signals, task
+from orchestrator.worker import turn
 from tests.app import chaos, processes  # noqa: F401 - workers load only this module
 from tests.app.models import Entry
 from tests.support import journal
 
 THREADS = ThreadPoolExecutor(1)
+turn.TURN = float(os.environ.get("TEST_TURN", turn.TURN))
 
 
 def note_start(tag, **details):
@@ -270,5 +272,12 @@ def note_signal(signal, task, **details):
         journal.note(str(task.id), details.get("outcome", "started"))
 
 
+def dawdle_after(task, **_):
+    if task.name == job.name and "dawdler" in task.arguments:
+        journal.note("receiver", "called")
+        journal.wait_at_latch("receiver")
+
+
+signals.attempt_ended.connect(dawdle_after)
 signals.attempt_started.connect(note_signal)
 signals.attempt_ended.connect(note_signal)

@@ -6,8 +6,10 @@ CREATE OR REPLACE FUNCTION orchestrator_move(
 DECLARE
     _state text = _move ->> 'state';
     final boolean = _state IN ('completed', 'failed', 'canceled');
-    back_at timestamptz = orchestrator_now() + make_interval(secs => (_move ->> 'delay')::float8);
+    _now timestamptz = orchestrator_now();
+    back_at timestamptz = _now + make_interval(secs => (_move ->> 'delay')::float8);
     may_be_a_step boolean;
+    needs_nothing boolean;
 BEGIN
     UPDATE orchestrator_task
     SET version = version + 1, state = _state, fence = NULL, wish = NULL, result = _result,
@@ -16,10 +18,11 @@ BEGIN
         resting_for = _move ->> 'resting_for',
         ticket = CASE WHEN _state = 'waiting' THEN ticket END,
         due_at = CASE WHEN _state = 'scheduled' THEN back_at END,
-        finished_at = CASE WHEN final THEN orchestrator_now() END,
+        finished_at = CASE WHEN final THEN _now END,
         key_digest = CASE WHEN NOT (final AND key_scope = 'unfinished') THEN key_digest END
     WHERE id = _id AND version = _version
-    RETURNING parent_id IS NOT NULL OR key IS NOT NULL INTO may_be_a_step;
+    RETURNING parent_id IS NOT NULL OR key IS NOT NULL, resource_keys IS NULL AND limits IS NULL
+    INTO may_be_a_step, needs_nothing;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
@@ -30,14 +33,16 @@ BEGIN
             DELETE FROM orchestrator_attempt WHERE task_id = _id AND outcome = 'poll';
         END IF;
         UPDATE orchestrator_attempt
-        SET ended_at = orchestrator_now(), outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
+        SET ended_at = _now, outcome = _move ->> 'outcome', error = _move ->> 'attempt_error',
             error_class = _move ->> 'error_class', traceback = _move ->> 'traceback',
-            progress = nullif(_move -> 'progress', 'null')
+            progress = _move -> 'progress'
         WHERE id = _fence;
     END IF;
 
     IF _state = 'waiting' THEN
         UPDATE orchestrator_ticket SET ready_at = back_at, synced = false WHERE number = _ticket;
+    ELSIF _fence IS NOT NULL AND needs_nothing THEN
+        DELETE FROM orchestrator_ticket WHERE number = _ticket;
     ELSIF _ticket IS NOT NULL THEN
         PERFORM orchestrator_leave(_ticket, _fence IS NOT NULL);
     END IF;

@@ -36,6 +36,7 @@ class Slot(ctypes.Structure):
         ("pid", c_int64),  # 0 while the slot is free
         ("watched", c_bool),
         ("ticket", c_int64),  # set from before the start until after the finish
+        ("next_ticket", c_int64),  # one that starts with that finish
         ("in_body", c_bool),
         ("fence", c_int64),
         ("lease_id", c_int64),
@@ -92,6 +93,10 @@ class Board:
 
     def taken(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.pid]
+
+    def claimed(self) -> set[int]:
+        """The next ticket is read first, because a child makes it the current one before it clears it."""
+        return {ticket for slot in self.taken() for ticket in (slot.next_ticket, slot.ticket)}
 
     def is_overstaying(self, slot: Slot) -> bool:
         return bool(slot.in_body and slot.lease_id != self.lease())

@@ -49,7 +49,7 @@ class Bookkeeper:
             for fence, _, _, wish, timeout, silence, left in running
         }
         # Read after PostgreSQL: a child claims its ticket before it starts, and lets go after it has finished.
-        claimed = {slot.ticket for slot in self._board.taken()}
+        claimed = self._board.claimed()
         for fence, task_id, ticket, *_ in running:
             sighting = self._watch.sightings.get(fence, UNSEEN)
             if ticket in claimed:

@@ -5,13 +5,12 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from orchestrator.execution.endings import Stop
+from orchestrator.execution.start import Started
 from orchestrator.execution.supervise import groups
 from orchestrator.execution.supervise.board import Board, Slot
-from orchestrator.models import Task
 
 STOP_SIGNAL = signal.SIGUSR1
 TIME_FOR_THREADS = 0.1
@@ -38,18 +37,17 @@ class Seat:
     def may_work(self) -> bool:
         return bool(self.slot.watched and self.board.lease() and not self.board.header.draining)
 
-    @contextmanager
-    def working_on(self, ticket: int) -> Iterator[None]:
-        """An attempt that PostgreSQL calls running, and no child claims like this, counts as crashed."""
-        self.listen()
+    def claim(self, ticket: int) -> None:
+        """An attempt that PostgreSQL calls running, and no child claims, counts as crashed. 0 claims nothing."""
+        self.slot.in_body = False
         self.slot.ticket = ticket
-        try:
-            yield
-        finally:
-            self.slot.in_body = False
-            self.slot.ticket = 0
+        self.slot.next_ticket = 0
 
-    def enter_body(self, task: Task, fence: int, lease: int, time_left: float | None) -> bool:
+    def claim_next(self, ticket: int) -> None:
+        self.slot.next_ticket = ticket
+
+    def enter_body(self, started: Started) -> bool:
+        task, fence, lease, deadline = started
         slot, now = self.slot, time.monotonic()
         self.interrupted = False
         with self.board.still(slot, wait=True):
@@ -57,7 +55,7 @@ class Seat:
             slot.started = slot.heartbeat = now
             slot.timeout = task.timeout or math.inf
             slot.heartbeat_timeout = task.heartbeat_timeout or math.inf
-            slot.deadline = math.inf if time_left is None else now + time_left
+            slot.deadline = deadline
             slot.in_body = entered = self.board.lease() == lease
         return entered
 

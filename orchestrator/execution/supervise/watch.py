@@ -98,7 +98,7 @@ class Watch:
         if slot.ticket:
             self._note(slot)
         slot.in_body = slot.watched = False
-        slot.ticket = slot.fence = slot.pid = 0
+        slot.ticket = slot.next_ticket = slot.fence = slot.pid = 0
         self._cover()
         self.death.set()
 

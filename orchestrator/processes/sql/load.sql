@@ -8,6 +8,12 @@ DECLARE
     _now timestamptz = orchestrator_now();
     unseen bigint[];
     is_cold boolean;
+    sent bigint;
+    unread text[] = '{}';
+    records json[] = '{}';
+    history json[] = '{}';
+    inbox json[];
+    due json[] = '{}';
 BEGIN
     SELECT * INTO process FROM orchestrator_process WHERE id = _id;
     IF NOT FOUND THEN
@@ -29,17 +35,32 @@ BEGIN
         _position = 0;
         _steps = 0;
     END IF;
-    RETURN json_build_object(
-        'idle', false, 'id', _id, 'now', extract(epoch FROM _now), 'unseen', unseen,
-        'version', process.version, 'generation', process.generation, 'name', process.name, 'state', process.state,
-        'wish', process.wish, 'was_stalled', process.error IS NOT NULL, 'labels', process.labels,
-        'position', process.position, 'step_count', process.step_count, 'place', process.place,
-        'trace', process.trace,
-        'accepting', process.accepting, 'refreshing', process.refreshing, 'reopened', process.reopened,
-        'arguments', CASE WHEN is_cold THEN process.arguments END,
-        'inherited', CASE WHEN is_cold THEN process.inherited END,
-        'messages', orchestrator_messages_sent(_id) - process.messages_forgotten,
-        'unread', ARRAY(
+
+    -- Each part is a statement of its own, because most are skipped, and a subquery is set up even if it never runs.
+    IF process.step_count > _steps THEN
+        records = ARRAY(
+            SELECT json_build_array(
+                id, number, kind, identity, name, task, value, holds, position, state = 'open', parked, stopping,
+                excused, ticket IS NOT NULL,
+                kind = 'hold' AND state = 'completed' AND NOT EXISTS (
+                    SELECT FROM orchestrator_ticket t WHERE t.number = ticket AND holding))
+            FROM orchestrator_step WHERE process_id = _id AND number > _steps);
+    END IF;
+    IF process.position > _position THEN
+        history = ARRAY(
+            SELECT json_build_array(
+                kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, position,
+                extract(epoch FROM delivered_at))
+            FROM orchestrator_message WHERE process_id = _id AND position > _position);
+    END IF;
+    IF process.due_at <= _now THEN
+        due = ARRAY(
+            SELECT json_build_array(id, kind, extract(epoch FROM due_at)) FROM orchestrator_step
+            WHERE process_id = _id AND state = 'open' AND due_at <= _now ORDER BY due_at, number LIMIT 1000);
+    END IF;
+    sent = orchestrator_messages_sent(_id);
+    IF sent > 0 THEN
+        unread = ARRAY(
             -- From name to name in the index, however many signals each has.
             WITH RECURSIVE names(name) AS (
                 SELECT min(name) FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind = 'signal'
@@ -48,27 +69,23 @@ BEGIN
                     SELECT min(m.name) FROM orchestrator_message m
                     WHERE process_id = _id AND state = 'new' AND kind = 'signal' AND m.name > names.name)
                 FROM names WHERE name IS NOT NULL)
-            SELECT name FROM names WHERE name IS NOT NULL),
-        'records', ARRAY(
-            SELECT json_build_array(
-                id, number, kind, identity, name, task, value, holds, position, state = 'open', parked, stopping,
-                excused, ticket IS NOT NULL,
-                kind = 'hold' AND state = 'completed' AND NOT EXISTS (
-                    SELECT FROM orchestrator_ticket t WHERE t.number = ticket AND holding))
-            FROM orchestrator_step WHERE process_id = _id AND number > _steps),
-        'history', ARRAY(
-            SELECT json_build_array(
-                kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, position,
-                extract(epoch FROM delivered_at))
-            FROM orchestrator_message WHERE process_id = _id AND position > _position),
-        'inbox', ARRAY(
-            SELECT json_build_array(
-                kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, 0,
-                extract(epoch FROM sent_at))
-            FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind <> 'signal'
-            ORDER BY id LIMIT 1000),
-        'due', CASE WHEN process.due_at <= _now THEN ARRAY(
-            SELECT json_build_array(id, kind, extract(epoch FROM due_at)) FROM orchestrator_step
-            WHERE process_id = _id AND state = 'open' AND due_at <= _now ORDER BY due_at, number LIMIT 1000)
-            ELSE '{}' END);
+            SELECT name FROM names WHERE name IS NOT NULL);
+    END IF;
+    inbox = ARRAY(
+        SELECT json_build_array(
+            kind, id, step_id, name, outcome, payload, error, error_type, error_reason, NULL, 0,
+            extract(epoch FROM sent_at))
+        FROM orchestrator_message WHERE process_id = _id AND state = 'new' AND kind <> 'signal' ORDER BY id LIMIT 1000);
+
+    RETURN json_build_object(
+        'idle', false, 'now', extract(epoch FROM _now), 'unseen', unseen,
+        'version', process.version, 'generation', process.generation, 'name', process.name, 'state', process.state,
+        'wish', process.wish, 'was_stalled', process.error IS NOT NULL, 'labels', process.labels,
+        'position', process.position, 'step_count', process.step_count, 'place', process.place,
+        'trace', process.trace,
+        'accepting', process.accepting, 'refreshing', process.refreshing, 'reopened', process.reopened,
+        'arguments', CASE WHEN is_cold THEN process.arguments END,
+        'inherited', CASE WHEN is_cold THEN process.inherited END,
+        'messages', sent - process.messages_forgotten,
+        'unread', unread, 'records', records, 'history', history, 'inbox', inbox, 'due', due);
 END $$;

@@ -1,0 +1,171 @@
+"""A busy worker commits one task's finish and the next one's start together."""
+
+import os
+import signal
+from unittest import mock
+
+import psutil
+import pytest
+from django.db import connection
+
+from orchestrator.claims import line
+from orchestrator.execution.start import start
+from orchestrator.models import Attempt, Task
+from tests.app.tasks import job
+from tests.support import journal
+from tests.support.cluster import frozen
+from tests.support.waiting import eventually, reaches
+
+locked = job.using(exclusive="A")
+PAUSE_STARTS = """
+SELECT pg_advisory_lock(1);
+CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.01); END LOOP;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER pause BEFORE INSERT ON orchestrator_attempt FOR EACH ROW EXECUTE FUNCTION pause()
+"""
+
+
+@pytest.fixture
+def pair(cluster):
+    """Two tasks on one resource, the first in its body. The turn does not end, so the second is its heir."""
+
+    def begin(tag="first", **options):
+        handles = locked.enqueue(tag, latch=True), locked.using(**options).enqueue("heir", latch=True)
+        cluster.worker(slots=1, TEST_TURN="600")
+        journal.seen(tag)
+        return handles
+
+    return begin
+
+
+def outcomes(handle):
+    return list(Attempt.objects.filter(task=handle.id).order_by("id").values_list("outcome", flat=True))
+
+
+def survives_the_bookkeeper(heir):
+    """The end of an attempt that no child claims shows that the supervisor has gone through its books."""
+    attempt, orphan = Attempt.objects.get(task=heir.id), job.using(queue="unserved", crash_retries=0).enqueue("orphan")
+    assert start(Task.objects.get(id=orphan.id).ticket, attempt.worker_id)
+    reaches(orphan, "failed")
+    assert heir.state == "running" and not journal.entries("heir")
+
+
+def end_cleanly(cluster, heir, *expected):
+    journal.open_latch("heir")
+    assert heir.result(60) == "heir" and outcomes(heir) == list(expected)
+    eventually(lambda: not cluster.leftovers())
+
+
+@pytest.mark.parametrize("resources", [{"exclusive": "A"}, {}], ids=["one resource", "none"])
+def test_a_finish_and_the_next_start_share_a_commit(cluster, resources):
+    handles = job.using(**resources).enqueue_many([{"tag": "quick"}] * 20)
+    with connection.cursor() as cursor:
+        cursor.execute("ALTER TABLE orchestrator_attempt ADD started_in xid8 DEFAULT pg_current_xact_id()")
+        try:
+            cluster.worker(slots=1, TEST_TURN="600")
+            handles[-1].result(60)
+            cursor.execute(
+                "SELECT count(*) FROM orchestrator_task t JOIN orchestrator_attempt ON t.xmin = started_in::xid"
+            )
+            assert cursor.fetchone()[0] == 19
+        finally:
+            cursor.execute("ALTER TABLE orchestrator_attempt DROP started_in")
+    fences = [each["fence"] for each in journal.entries(event="start")]
+    assert fences == sorted(set(fences)) and len(fences) == 20
+
+
+def test_a_wish_that_comes_just_before_the_finish_wins_and_the_heir_goes_on(cluster, pair):
+    first, heir = pair(crash_retries=0)
+    with frozen([cluster.roles[0].supervisor()]):
+        first.complete("overruled")
+        journal.open_latch("first")
+        journal.seen("heir")
+    assert first.result(60) == "overruled"
+    end_cleanly(cluster, heir, "completed")
+
+
+def test_a_connection_that_died_during_the_body_costs_neither_task_an_attempt(cluster, pair):
+    first, heir = pair(crash_retries=0)
+    connection.cursor().execute(
+        "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity "
+        "WHERE query LIKE '%orchestrator_start%' AND pid <> pg_backend_pid()"
+    )
+    journal.open_latch("first")
+    end_cleanly(cluster, heir, "completed")
+    assert outcomes(first) == ["completed"]
+
+
+def test_a_locked_heir_does_not_keep_the_finish_back(cluster, pair, elsewhere):
+    cluster.scheduler()
+    first, heir = pair()
+    with elsewhere.transaction():
+        elsewhere.do(Task.objects.select_for_update().get, id=heir.id)
+        journal.open_latch("first")
+        assert first.result(60) == "first" and heir.state == "waiting"
+    end_cleanly(cluster, heir, "completed")
+
+
+def test_an_heir_whose_cancel_the_gate_missed_is_passed_over(cluster, pair):
+    _, heir = pair()
+    third = locked.enqueue("third")
+    with mock.patch.object(line, "release"):
+        heir.cancel()
+    journal.open_latch("first")
+    assert third.result(60) == "third" and journal.starts() == ["first", "third"]
+    eventually(lambda: not cluster.leftovers())
+
+
+def test_an_heir_does_not_overtake_one_that_the_gate_missed(cluster):
+    locked.enqueue("first", latch=True)
+    with mock.patch.object(line, "enter"):
+        locked.enqueue("missed")
+    last = locked.enqueue("last")
+    cluster.worker(slots=1, TEST_TURN="600")
+    journal.open_latch("first")
+    assert last.result(60) and journal.starts() == ["first", "missed", "last"]
+
+
+def test_an_heir_is_not_taken_for_lost_before_its_body_begins(cluster, pair):
+    cluster.scheduler()
+    _, heir = pair("dawdler", crash_retries=0)
+    journal.open_latch("dawdler")
+    journal.seen("receiver", "called")
+    survives_the_bookkeeper(heir)
+    journal.open_latch("receiver")
+    end_cleanly(cluster, heir, "completed")
+
+
+def test_an_heir_is_not_taken_for_lost_before_its_child_has_heard_of_the_commit(cluster, pair):
+    _, heir = pair(crash_retries=0)
+    cursor = connection.cursor()
+    cursor.execute(PAUSE_STARTS)
+    try:
+        journal.open_latch("first")
+        eventually(lambda: cursor.execute("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'").rowcount)
+        with frozen([psutil.Process(journal.seen("first")["pid"])]):
+            cursor.execute("SELECT pg_advisory_unlock(1)")
+            reaches(heir, "running")
+            survives_the_bookkeeper(heir)
+    finally:
+        cursor.execute("SELECT pg_advisory_unlock_all(); DROP FUNCTION pause CASCADE")
+    end_cleanly(cluster, heir, "completed")
+
+
+def test_a_child_that_dies_between_the_commit_and_the_heirs_body_loses_nothing(cluster, pair):
+    cluster.scheduler()
+    first, heir = pair("dawdler")
+    journal.open_latch("dawdler")
+    os.kill(journal.seen("receiver", "called")["pid"], signal.SIGKILL)
+    end_cleanly(cluster, heir, "lost", "completed")
+    assert outcomes(first) == ["completed"]
+
+
+def test_a_receiver_that_hangs_cannot_keep_the_heirs_resources_from_a_cancel(cluster, pair):
+    _, heir = pair("dawdler")
+    journal.open_latch("dawdler")
+    journal.seen("receiver", "called")
+    heir.cancel()
+    reaches(heir, "canceled")
+    assert not journal.entries("heir")
