@@ -38,7 +38,7 @@ class _Wire:
             reply = self.connection.read_response()
         except NoScriptError:
             self.scripts.clear()
-            self.connection.send_command("EVAL", script.source, *arguments)
+            self.connection.send_command("EVAL", script.source, *arguments, check_health=False)
             reply = self.connection.read_response()
         self.heard_at = now
         self.scripts.add(script.digest)
@@ -68,7 +68,7 @@ class Client(Redis):
 
     def execute_command(self, *words: Any, **options: Any) -> Any:
         def exchange(wire: _Wire) -> Any:
-            wire.connection.send_command(*words)
+            wire.connection.send_command(*words, check_health=False)  # its PING would take an unread reply
             wire.catch_up()
             return self.parse_response(wire.connection, words[0], **options)  # type: ignore[no-untyped-call]
 
@@ -89,6 +89,8 @@ class Client(Redis):
             wire = self._idle.pop()
         except IndexError:
             wire = _Wire(self.connection_pool.get_connection())
+        if not wire.connection.is_connected:
+            wire.reset()
         try:
             try:
                 return exchange(wire)

@@ -10,7 +10,10 @@ from locking.tickets import Pick, Ticket
 
 DOORBELL = "orchestrator.doorbell"
 """The Celery task that `lua/bell.lua` calls."""
-VERBS = ("backlog", "enter", "overdue", "pick", "pick_after", "put_back", "raise_mark", "recall", "release", "ring")
+VERBS = (
+    "backlog", "enter", "overdue", "pick", "pick_after", "put_back", "raise_mark", "recall", "release", "ring",
+    "slot_owners",
+)  # fmt: skip
 CLAIMS_PER_CALL = 400
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
@@ -73,6 +76,11 @@ class Gate:
     def missing(self, numbers: Sequence[int]) -> list[int]:
         entries = self._client.hmget(f"{self._prefix}entries", [_member(each) for each in numbers]) if numbers else []
         return [number for number, entry in zip(numbers, entries, strict=True) if entry is None]
+
+    def slot_owners(self, numbers: Iterable[int]) -> list[tuple[int, str, int]]:
+        """For those that wait for a limit, a few that have its slots, started or not: (ticket, limit, other)."""
+        rows = self._call("slot_owners", *map(_member, numbers))
+        return [(int(ticket), limit, int(owner)) for ticket, limit, owners in rows for owner in owners]
 
     def overdue(self, limit: int) -> list[int]:
         return [int(member) for member in self._call("overdue", self._patience, limit)]

@@ -42,9 +42,11 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def _needs_no_cursor(django: BaseDatabaseWrapper) -> bool:
-    """A cursor is what connects, checks health, sends BEGIN, logs and calls wrappers. It also triples the cost."""
+    """A cursor is what checks health, sends BEGIN, logs and calls wrappers. It also triples the cost."""
+    django.ensure_connection()
     raw = django.connection
-    if raw is None or django.needs_rollback or django.execute_wrappers or django.queries_logged:
+    # Test runners and debug tools replace the method.
+    if "cursor" in vars(django) or django.needs_rollback or django.execute_wrappers or django.queries_logged:
         return False
     expected = TransactionStatus.IDLE if django.autocommit else TransactionStatus.INTRANS
     return raw.pgconn.transaction_status == expected and (django.health_check_done or not django.health_check_enabled)
@@ -58,8 +60,10 @@ def _statement(function: str, arguments: int) -> bytes:
 def _send(raw: Connection[Any], statement: bytes, texts: list[str | None]) -> str | None:
     with raw.lock:
         raw.pgconn.send_query_params(statement, [None if each is None else each.encode() for each in texts])
-        result = raw.wait(generators.execute(raw.pgconn))[0]
-    if result.status != ExecStatus.TUPLES_OK:
-        raise errors.error_from_result(result)
-    value = result.get_value(0, 0)
+        results = raw.wait(generators.execute(raw.pgconn))
+    # The row comes before the commit, whose failure is a second result.
+    for result in results:
+        if result.status != ExecStatus.TUPLES_OK:
+            raise errors.error_from_result(result)
+    value = results[0].get_value(0, 0)
     return None if value is None else value.decode()

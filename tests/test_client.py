@@ -81,3 +81,14 @@ def test_a_fork_leaves_its_parents_connection_alone(client, other, push):
     os.waitpid(pid, 0)
     assert int(eventually(lambda: other.get("child"))) != mine
     assert (push(3), client.client_id()) == (3, mine)
+
+
+@pytest.mark.parametrize("trouble", ["a health check", "a close"])
+def test_unread_answers_confuse_nothing_else(stack, client, push, trouble):
+    with Client.from_url(stack.redis.url, decode_responses=True, socket_timeout=5, health_check_interval=600) as own:
+        assert (push(1, on=own), push(2, wait=False, on=own)) == (1, None)
+        if trouble == "a close":
+            own.close()
+        else:
+            own._idle[0].connection.next_health_check = 0
+        assert own.echo("mine") == "mine"

@@ -1,7 +1,6 @@
 """A busy worker commits one task's finish and the next one's start together."""
 
-import os
-import signal
+from contextlib import contextmanager
 from unittest import mock
 
 import psutil
@@ -31,10 +30,10 @@ CREATE TRIGGER pause BEFORE INSERT ON orchestrator_attempt FOR EACH ROW EXECUTE 
 def pair(cluster):
     """Two tasks on one resource, the first in its body. The turn does not end, so the second is its heir."""
 
-    def begin(tag="first", **options):
-        handles = locked.enqueue(tag, latch=True), locked.using(**options).enqueue("heir", latch=True)
+    def begin(**options):
+        handles = locked.enqueue("first", latch=True), locked.using(**options).enqueue("heir", latch=True)
         cluster.worker(slots=1, TEST_TURN="600")
-        journal.seen(tag)
+        journal.seen("first")
         return handles
 
     return begin
@@ -42,14 +41,6 @@ def pair(cluster):
 
 def outcomes(handle):
     return list(Attempt.objects.filter(task=handle.id).order_by("id").values_list("outcome", flat=True))
-
-
-def survives_the_bookkeeper(heir):
-    """The end of an attempt that no child claims shows that the supervisor has gone through its books."""
-    attempt, orphan = Attempt.objects.get(task=heir.id), job.using(queue="unserved", crash_retries=0).enqueue("orphan")
-    assert start(Task.objects.get(id=orphan.id).ticket, attempt.worker_id)
-    reaches(orphan, "failed")
-    assert heir.state == "running" and not journal.entries("heir")
 
 
 def end_cleanly(cluster, heir, *expected):
@@ -127,45 +118,46 @@ def test_an_heir_does_not_overtake_one_that_the_gate_missed(cluster):
     assert last.result(60) and journal.starts() == ["first", "missed", "last"]
 
 
-def test_an_heir_is_not_taken_for_lost_before_its_body_begins(cluster, pair):
-    cluster.scheduler()
-    _, heir = pair("dawdler", crash_retries=0)
-    journal.open_latch("dawdler")
-    journal.seen("receiver", "called")
-    survives_the_bookkeeper(heir)
-    journal.open_latch("receiver")
-    end_cleanly(cluster, heir, "completed")
-
-
-def test_an_heir_is_not_taken_for_lost_before_its_child_has_heard_of_the_commit(cluster, pair):
-    _, heir = pair(crash_retries=0)
-    cursor = connection.cursor()
+@contextmanager
+def committed_unknown_to_the_child(heir):
+    child, cursor = psutil.Process(journal.seen("first")["pid"]), connection.cursor()
     cursor.execute(PAUSE_STARTS)
     try:
         journal.open_latch("first")
         eventually(lambda: cursor.execute("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'").rowcount)
-        with frozen([psutil.Process(journal.seen("first")["pid"])]):
+        with frozen([child]):
             cursor.execute("SELECT pg_advisory_unlock(1)")
             reaches(heir, "running")
-            survives_the_bookkeeper(heir)
+            yield child
     finally:
         cursor.execute("SELECT pg_advisory_unlock_all(); DROP FUNCTION pause CASCADE")
+
+
+def test_an_heir_is_not_taken_for_lost_before_its_child_has_heard_of_the_commit(cluster, pair):
+    _, heir = pair(crash_retries=0)
+    with committed_unknown_to_the_child(heir):
+        # The end of an attempt that no child claims shows that the supervisor has gone through its books.
+        orphan = job.using(queue="unserved", crash_retries=0).enqueue("orphan")
+        assert start(Task.objects.get(id=orphan.id).ticket, Attempt.objects.get(task=heir.id).worker_id)
+        reaches(orphan, "failed")
+        assert heir.state == "running" and not journal.entries("heir")
     end_cleanly(cluster, heir, "completed")
 
 
 def test_a_child_that_dies_between_the_commit_and_the_heirs_body_loses_nothing(cluster, pair):
     cluster.scheduler()
-    first, heir = pair("dawdler")
-    journal.open_latch("dawdler")
-    os.kill(journal.seen("receiver", "called")["pid"], signal.SIGKILL)
+    first, heir = pair()
+    with committed_unknown_to_the_child(heir) as child:
+        child.kill()
     end_cleanly(cluster, heir, "lost", "completed")
     assert outcomes(first) == ["completed"]
 
 
-def test_a_receiver_that_hangs_cannot_keep_the_heirs_resources_from_a_cancel(cluster, pair):
-    _, heir = pair("dawdler")
-    journal.open_latch("dawdler")
+def test_no_task_counts_as_started_while_a_receiver_runs(cluster):
+    first, second, third = (locked.using(timeout=60).enqueue(tag) for tag in ("first", "second", "third"))
+    cluster.worker(slots=1, TEST_TURN="600", TEST_RECEIVERS="1")
     journal.seen("receiver", "called")
-    heir.cancel()
-    reaches(heir, "canceled")
-    assert not journal.entries("heir")
+    assert (first.state, second.state, second.attempts) == ("completed", "waiting", 0)
+    second.cancel()
+    journal.open_latch("receiver")
+    assert third.result(60) and journal.starts() == ["first", "third"]

@@ -4,6 +4,7 @@ from contextlib import suppress
 from itertools import combinations, product
 
 import pytest
+from django.core.management import call_command
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
@@ -106,3 +107,12 @@ def test_exactly_the_whole_states_can_be_stored():
     whole = {("waiting", "ticket"), ("running", "ticket", "fence"), ("stopping", "ticket", "fence", "wish")}
     whole |= {(state, "finished_at") for state in FINAL}
     assert stored == whole | {(*each, "due_at") for each in {*whole, ("scheduled",)}}
+
+
+def test_stored_tasks_survive_the_migrations_both_ways():
+    handles = add.enqueue(1), add.using(run_after=60).enqueue(1), add.enqueue(1)
+    handles[-1].cancel()
+    before = list(Task.objects.order_by("id").values())
+    call_command("migrate", "orchestrator", "0001", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert list(Task.objects.order_by("id").values()) == before

@@ -37,7 +37,7 @@ def test_metrics_are_private_and_tell_runnable_from_blocked(cluster, client, set
 
 
 def test_logs_signals_and_traces_follow_the_work(cluster):
-    worker = cluster.worker(TEST_TRACING="1")
+    worker = cluster.worker(TEST_TRACING="1", TEST_RECEIVERS="1")
     with TracerProvider().get_tracer("view").start_as_current_span("request") as span:
         alone, process = tasks.observed.enqueue(), processes.traced.enqueue()
     assert alone.result(60) == process.result(60) == format(span.get_span_context().trace_id, "x")

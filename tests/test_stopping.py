@@ -142,3 +142,12 @@ def test_cancel_timeout_and_completion_race_to_one_final_state(running):
         assert (handle.state == "canceled") == (handle in accepted)
         assert Task.objects.get(id=handle.id).version == 2 + (handle in accepted)
         assert Attempt.objects.get(task=handle.id).outcome
+
+
+@pytest.mark.parametrize("declared", [job, tasks.async_job])
+def test_a_body_that_stops_when_asked_keeps_its_process(declared):
+    handle = declared.using(exclusive="A").enqueue("a", latch=True)
+    pid = journal.seen("a")["pid"]
+    handle.cancel()
+    reaches(handle, "canceled")
+    assert journal.is_alive(pid)

@@ -221,3 +221,13 @@ def test_a_scheduler_that_freezes_in_a_transaction_holds_no_other_up_for_long(el
     eventually(synced)
     with pytest.raises(Error):
         elsewhere.do(frozen.__exit__, None, None, None)
+
+
+def test_a_ticket_moved_ahead_while_redis_is_away_is_moved_by_the_sync():
+    add.using(exclusive="A", queue="other").enqueue(1)
+    behind = ticket_of(add.using(exclusive="A").enqueue(1))
+    sync.sweep()
+    assert line.pick("default") is None
+    Ticket.objects.filter(number=behind).update(place=behind - 2, synced=False)
+    sync.sweep()
+    assert picked() == behind

@@ -135,3 +135,11 @@ def test_priority_does_not_pass_on_a_limit(engine):
         do.using(limit={"api": 1}, priority=priority).enqueue(str(priority))
     engine.drain()
     assert ran == ["0", "1", "2"]
+
+
+def test_a_slot_that_is_kept_for_a_task_without_a_worker_is_named_as_the_cause(empty):
+    first = add.using(limit={"L": 1}, queue="unserved").enqueue(1)
+    second = add.using(limit={"L": 1}).enqueue(1)
+    assert (first.waiting_for, second.waiting_for) == ("worker", "limit")
+    (root,) = explain([Task.objects.filter(id=second.id)]).roots
+    assert (str(root.work.id), root.chain[0].how) == (first.id, "waits for a slot of L, one held by")

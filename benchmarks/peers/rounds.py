@@ -77,7 +77,7 @@ def run_one(stack, python, module, workloads):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks peers", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=[module for module, _ in CONTENDERS.values()])
     parser.add_argument("--workloads", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--chart", type=Path, help="where to write an SVG of the ratios")

@@ -13,7 +13,7 @@ from orchestrator.definitions import registry
 from orchestrator.definitions.durations import Duration, seconds
 from orchestrator.definitions.limits import LONGEST_DURATION
 from orchestrator.errors import Canceled, Failed, InvalidState, NotFound
-from orchestrator.execution import wakeups
+from orchestrator.execution import news
 from orchestrator.execution.context import Context
 from orchestrator.execution.current import Attempt as RunningAttempt
 from orchestrator.execution.stored_context import StoredContext
@@ -69,7 +69,7 @@ class Handle(Generic[R]):
         work = self._finished()
         if work is None:
             refuse_endless_wait("result()")
-            work = wakeups.wait_for(self._id, self._finished, patience)
+            work = news.wait_for(self._id, self._finished, patience)
         if work is None:
             raise TimeoutError(f"{self.name} {self.id} is still {self.state}.")
         if work.state == State.CANCELED:
@@ -83,12 +83,12 @@ class Handle(Generic[R]):
         """As `result`, but it waits without holding a thread."""
         patience = check_timeout(timeout)
         give_up = time.monotonic() + (math.inf if patience is None else patience)
-        async with wakeups.news_of(self._id) as next_news:
+        async with news.listening_to(self._id) as next_news:
             while True:
                 try:
                     return await sync_to_async(self.result)(0)
                 except TimeoutError:
-                    if wakeups.instead_of_waiting or time.monotonic() >= give_up:
+                    if news.instead_of_waiting or time.monotonic() >= give_up:
                         raise
                 await next_news(give_up - time.monotonic())
 
@@ -120,5 +120,5 @@ def refuse_endless_wait(what: str) -> None:
             f"{what} cannot wait inside a task's body, which may hold the very worker or resource that is needed. "
             "Use a process, or raise PollAgain."
         )
-    if database.in_transaction() and not wakeups.instead_of_waiting:
+    if database.in_transaction() and not news.instead_of_waiting:
         raise InvalidState(f"{what} cannot wait inside a transaction, since workers see work only after the commit.")

@@ -1,5 +1,5 @@
-"""PostgreSQL's side of the gate: the line, holdings, and the repair of Redis from them.
+"""The line, on both sides: holdings in PostgreSQL (`sql/`), what the gate is told (`line`), and its `repair`.
 
-Each SQL function turns off sequential scans. Its plans are cached, these tables are often empty
+The SQL functions that read turn off sequential scans. Their plans are cached, these tables are often empty
 when that happens, and they can hold a hundred thousand rows a moment later.
 """

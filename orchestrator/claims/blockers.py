@@ -1,11 +1,13 @@
-"""Who stands in a ticket's way, as PostgreSQL sees it."""
+"""Who stands in a ticket's way."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 from uuid import UUID
 
 from orchestrator import database
 from orchestrator.claims.line import Inherited, key_for
+from orchestrator.models import Ticket
+from orchestrator.redis_link import link
 
 MOST_HOLDERS = 100
 FULL_LIMITS = """
@@ -68,8 +70,13 @@ def first_in_the_way(numbers: Iterable[int]) -> list[tuple[int, UUID, int, bool]
         return [row[:4] for row in cursor.fetchall()]
 
 
-def holders_of_full_limits(numbers: Iterable[int]) -> list[tuple[int, UUID, int]]:
+def holders_of_full_limits(numbers: Collection[int]) -> list[tuple[int, UUID, int]]:
     """For waiting tickets, a few holders of each limit that is full: (ticket, holder's id, the limit's key)."""
     with database.connection().cursor() as cursor:
         cursor.execute(FULL_LIMITS, [list(numbers)])
-        return list(cursor.fetchall())
+        held = list(cursor.fetchall())
+    # Only the gate knows of the slots that it keeps for tasks which have not started.
+    others = set(numbers).difference(number for number, _, _ in held)
+    kept = link().tolerate(lambda: link().gate.slot_owners(others)) or []
+    owners = dict(Ticket.objects.filter(number__in=[other for _, _, other in kept]).values_list("number", "owner_id"))
+    return held + [(number, owners[other], int(key)) for number, key, other in kept if other in owners]

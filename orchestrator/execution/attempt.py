@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
 from uuid import UUID
 
 from django.db import Error
 
 from locking import Pick
-from orchestrator import database, signals
+from orchestrator import database
 from orchestrator.claims import line
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Definition
-from orchestrator.execution import atomic, body, endings, transitions
+from orchestrator.execution import atomic, body, endings, observers, transitions
 from orchestrator.execution.endings import Ending, Stop
 from orchestrator.execution.finish import finish, hand_over
 from orchestrator.execution.start import Started, set_aside, start
@@ -25,75 +24,81 @@ logger = logging.getLogger(__name__)
 _reported_unknown: set[str] = set()
 
 
-class Ended(NamedTuple):
-    moved: Moved | None = None
-    heir: Pick | None = None
-    """The next pick, if it was taken before the finish."""
-    started: Started | None = None
-    """The heir's attempt, if it committed with the finish."""
+class Attempts:
+    """A child's work on one queue. `may_go_on` tells whether it may take more than its first pick."""
 
+    def __init__(self, seat: Seat, queue: str, may_go_on: Callable[[], bool], decide: Callable[[UUID], None]) -> None:
+        self._seat = seat
+        self._queue = queue
+        self._may_go_on = may_go_on
+        self._decide = decide
+        self._started: Started | None = None
+        """The next pick's attempt, if the finish before it has committed that too."""
 
-def work_through(pick: Pick | None, seat: Seat, next_queue: Callable[[], str], decide: Callable[[UUID], None]) -> None:
-    """Run this pick, then those from `next_queue()`, which is empty once the turn is over."""
-    started = None
-    try:
-        while pick:
+    def work_through(self, pick: Pick | None) -> None:
+        try:
+            while pick:
+                pick = self._work_on(pick)
+        finally:
+            self._seat.claim(0)
+
+    def _work_on(self, pick: Pick) -> Pick | None:
+        """Returns the next pick."""
+        moved = heir = None
+        if definition := registry.known(pick.label):
             try:
-                moved, heir, started = _attempt(pick, started, seat, next_queue)
+                moved, heir = self._attempt(definition, pick)
             except Error as error:
                 logger.warning("Cannot start %s just now: %s", pick.label, error)
                 database.discard_connection()
                 set_aside(pick.number)
-                return
-            seat.claim(heir.number if heir and started else 0)
-            if started:  # it has its resources, so its timeouts and a cancel must reach a receiver that hangs
-                seat.enter_body(started)
-            if moved and heir:
+                return None
+        else:
+            _leave_for_others(pick)
+        self._seat.claim(heir.number if heir and self._started else 0)
+
+        if heir:
+            if moved:
                 transitions.publish(moved, is_busy=True)
-            elif moved:
-                heir = transitions.publish(moved, next_queue(), decide)
-            elif not heir and (queue := next_queue()):
-                heir = line.pick(queue)
-            pick = heir
-    finally:
-        seat.claim(0)
+            return heir
+        then_pick = self._queue if self._may_go_on() else ""
+        if moved:
+            return transitions.publish(moved, then_pick, self._decide)
+        return line.pick(then_pick) if then_pick else None
 
+    def _attempt(self, definition: Definition, pick: Pick) -> tuple[Moved | None, Pick | None]:
+        """What it wrote and, if it picked before the finish, the heir."""
+        seat = self._seat
+        seat.listen()
+        seat.claim(pick.number)
+        started, self._started = self._started or start(pick.number, seat.board.lease()), None
+        if started is None:
+            return None, None
+        ending = _supervised(definition, started, seat)
+        if isinstance(ending, Moved):  # an atomic body commits its own finish
+            return ending, None
 
-def _attempt(pick: Pick, started: Started | None, seat: Seat, next_queue: Callable[[], str]) -> Ended:
-    definition = registry.known(pick.label)
-    if definition is None:
-        _leave_for_others(pick)
-        return Ended()
-    seat.listen()
-    seat.claim(pick.number)
-    started = started or start(pick.number, seat.board.lease())
-    if started is None:
-        return Ended()
-    outcome = _supervised(definition, started, seat)
-    if isinstance(outcome, Moved):
-        return Ended(outcome)
-
-    heir = None
-    if pick.is_followed and outcome.outcome == Outcome.COMPLETED and (queue := next_queue()):
-        heir = line.pick_after(pick.number, queue)
-    if heir and registry.is_loaded(heir.label):
-        seat.claim_next(heir.number)
-        if both := hand_over(started.task, outcome, heir, seat.board.lease()):
-            moved, heir_started = both
-            return Ended(moved, heir, heir_started)
-    return Ended(finish(started.task, started.fence, outcome), heir)
+        heir = None
+        is_plain = ending.outcome == Outcome.COMPLETED and not observers.may_dawdle()
+        if pick.is_followed and is_plain and self._may_go_on():
+            heir = line.pick_after(pick.number, self._queue)
+        if heir and registry.is_loaded(heir.label):
+            seat.claim_next(heir.number)
+            if both := hand_over(started.task, ending, heir, seat.board.lease()):
+                moved, self._started = both
+                return moved, heir
+        return finish(started.task, started.fence, ending), heir
 
 
 def _supervised(definition: Definition, started: Started, seat: Seat) -> Moved | Ending:
-    task, fence = started.task, started.fence
     if not seat.enter_body(started):
-        outcome: Moved | Ending = endings.stopped(Stop.LAPSE, task)
+        ending: Moved | Ending = endings.stopped(Stop.LAPSE, started.task)
     else:
-        signals.attempt_started.send_robust(Task, task=task)
-        outcome = run_body(definition, task, fence, seat)
-    if database.tidy_connections() and isinstance(outcome, Ending) and outcome.outcome == Outcome.COMPLETED:
+        observers.started(started.task)
+        ending = run_body(definition, started.task, started.fence, seat)
+    if database.tidy_connections() and isinstance(ending, Ending) and ending.outcome == Outcome.COMPLETED:
         return endings.raised(RuntimeError("The body left a transaction open, so its writes were rolled back."))
-    return outcome
+    return ending
 
 
 def run_body(definition: Definition, task: Task, fence: int, seat: Seat) -> Moved | Ending:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -89,6 +90,8 @@ async def _interruptible(body: Callable[[], Awaitable[Any]], seat: Seat) -> Any:
     """The loop runs in another thread, so a stop reaches the body as asyncio's cancellation."""
     loop, running = asyncio.get_running_loop(), asyncio.current_task()
     assert running
+    # asgiref leaves this thread idle until a garbage collection, and it must not pass for one of the body's.
+    threading.current_thread().name = "orchestrator-loop"
     seat.on_stop(lambda: loop.call_soon_threadsafe(running.cancel))
     try:
         return await body()

@@ -51,7 +51,7 @@ class Batch:
             self._claims[row["id"]] = line.claims_for(call.resources, placement.inherited if placement else None)
         self.json = json.dumps({"tasks": list(self._rows.values()), "claims": self._claims})
 
-    def follow(self, inserted: Sequence[tuple[str, int | None, float]]) -> list[UUID]:
+    def stored(self, inserted: Sequence[tuple[str, int | None, float]]) -> list[UUID]:
         """Takes that function's answer, and returns the ids that were stored."""
         tickets = [self._ticket(id, number) for id, number, _ in inserted if number]
         delays = [delay for _, number, delay in inserted if not number]
@@ -71,7 +71,7 @@ class Batch:
 
 def _insert(placements: Mapping[UUID, Placement], calls: Mapping[UUID, Call]) -> list[UUID]:
     batch = Batch(calls, placements)
-    return batch.follow(sql.call("enqueue", batch.json))
+    return batch.stored(sql.call("enqueue", batch.json))
 
 
 def _row(id: UUID, call: Call, placement: Placement | None) -> dict[str, Any]:

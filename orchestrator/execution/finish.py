@@ -47,10 +47,11 @@ def hand_over(task: Task, ending: Ending, heir: Pick, lease: int) -> tuple[Moved
     move = moves.after(task, ending)
     try:
         answers = sql.call("hand_over", *transitions.arguments_for(task, move, ending), heir.number, lease, os.getpid())
-    except Error:
+    except Error as error:
+        logger.info("The end of %s must be recorded by itself: %s", task, error)
         database.discard_connection()
         return None
     if answers is None:
         return None
     told, verdict = answers
-    return transitions.follow(task, move, ending, told), started_by(verdict, lease)
+    return transitions.accepted(task, move, ending, told), started_by(verdict, lease)

@@ -1,22 +1,19 @@
 """The guarded writes that end an attempt or a task, and what the gate is told after each."""
 
 import json
-import logging
 from collections.abc import Callable
 from typing import NamedTuple
 from uuid import UUID
 
 from locking import Pick
-from orchestrator import database, signals, sql
+from orchestrator import database, sql
 from orchestrator.claims import line
 from orchestrator.claims.doorbells import about_to_pick
 from orchestrator.definitions.limits import storable
-from orchestrator.execution import moves, wakeups
+from orchestrator.execution import moves, news, observers, wakeups
 from orchestrator.execution.endings import Ending
 from orchestrator.execution.moves import Move
-from orchestrator.models import Outcome, State, Task
-
-logger = logging.getLogger(__name__)
+from orchestrator.models import State, Task
 
 GATHER_FOR = 0.001
 
@@ -68,12 +65,11 @@ def publish(
         line.put_back(ticket, holding=True, delay=move.delay)
         pick = line.pick(then_pick) if then_pick else None
     else:
-        pick = line.release([ticket] if ticket else [], then_pick=then_pick, announce=wakeups.channel(task.id))
+        pick = line.release([ticket] if ticket else [], then_pick=then_pick, announce=news.channel(task.id))
     if move.state == State.SCHEDULED:
         wakeups.tasks_due_in(move.delay)
     if ending:
-        _log(task, move, ending)
-        signals.attempt_ended.send_robust(Task, task=task, outcome=ending.outcome, exception=ending.exception)
+        observers.ended(task, ending)
     if told and decide and not pick:  # with nothing else to do, save the process a hop
         with about_to_pick(then_pick):
             for id in told:
@@ -101,7 +97,7 @@ def arguments_for(task: Task, move: Move, ending: Ending | None) -> tuple[object
     return task.id, task.version, task.ticket, task.fence, move.result, json.dumps(given)
 
 
-def follow(task: Task, move: Move, ending: Ending | None, told: list[str]) -> Moved:
+def accepted(task: Task, move: Move, ending: Ending | None, told: list[str]) -> Moved:
     """Bring the copy up to a move that PostgreSQL has accepted."""
     ticket = task.ticket
     kept = ticket if move.state == State.WAITING else None
@@ -114,7 +110,7 @@ def _write(task: Task, move: Move, ending: Ending | None) -> Moved:
     told = sql.call("move", *arguments_for(task, move, ending))
     if told is None:
         raise task.stale()
-    return follow(task, move, ending, told)
+    return accepted(task, move, ending, told)
 
 
 def _columns(task: Task, move: Move) -> dict[str, object]:
@@ -127,19 +123,3 @@ def _columns(task: Task, move: Move) -> dict[str, object]:
         "failures": task.failures + move.spends_retry,
         "crashes": task.crashes + move.spends_crash_retry,
     }
-
-
-def _log(task: Task, move: Move, ending: Ending) -> None:
-    if ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
-        return
-    logger.log(
-        logging.ERROR if move.state == State.FAILED else logging.WARNING,
-        "Task %s %s, attempt %s: %s. The task is now %s.",
-        task.name,
-        task.id,
-        task.attempts,
-        (ending.error or ending.outcome).rstrip("."),
-        move.state,
-        exc_info=ending.exception,
-        extra={"task_id": str(task.id), "process_id": task.parent_id and str(task.parent_id)},
-    )

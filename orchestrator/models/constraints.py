@@ -59,3 +59,6 @@ class WholeState(SqlConstraint):
         END $$;
         ALTER TABLE {table} ADD CONSTRAINT {name} CHECK ({name}(state, ticket, fence, wish, due_at, finished_at))
     """
+
+    def remove_sql(self, model: Any, schema_editor: Any) -> str:
+        return f"{super().remove_sql(model, schema_editor)}; DROP FUNCTION {self.name}"

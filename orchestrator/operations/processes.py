@@ -11,7 +11,7 @@ from orchestrator import database
 from orchestrator.definitions import registry
 from orchestrator.definitions.durations import Duration
 from orchestrator.errors import InvalidState, Rejected
-from orchestrator.execution import changes, wakeups
+from orchestrator.execution import changes, news, wakeups
 from orchestrator.models import Message, Process, State, Step, Task, Wish
 from orchestrator.operations import timers
 from orchestrator.operations.record import By, Effect, NothingToDo, operation, record, require
@@ -116,7 +116,7 @@ def update(id: UUID, by: By, name: str, payload: Any, key: str | None, timeout: 
         if is_new:
             record(id, "update", by, name)
     answered = Message.objects.filter(Q(reply__isnull=False) | Q(error__isnull=False), id=message)
-    answer = wakeups.wait_for(id, answered.values_list("reply", "error").first, timeout)
+    answer = news.wait_for(id, answered.values_list("reply", "error").first, timeout)
     if answer is None:
         raise TimeoutError(f"The update {name!r} got no answer in {timeout:g} s. It may still apply.")
     if answer[0] is None:

@@ -126,7 +126,7 @@ class _Web:
             self._waits[wanted[ticket][0]].setdefault(other, how)
 
         limits = {task.ticket: json.loads(task.throttles)["limits"] for task in tasks if task.throttles}
-        for ticket, other, key in holders_of_full_limits(wanted):
+        for ticket, other, key in holders_of_full_limits(wanted.keys() & limits.keys()):
             name = next(name for name in limits[ticket] if throttle_key(name) == key)
             self._waits[wanted[ticket][0]].setdefault(other, f"waits for a slot of {name}, one held by")
 

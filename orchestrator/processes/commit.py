@@ -8,7 +8,7 @@ from uuid import UUID
 
 from orchestrator import database, metrics, sql
 from orchestrator.errors import StaleWrite
-from orchestrator.execution import endings, wakeups
+from orchestrator.execution import endings, news
 from orchestrator.models import Context, State, Step
 from orchestrator.processes import conclusion, grants, launch, refresh, stopping
 from orchestrator.processes.branches import FOREIGN_AWAIT, Stall
@@ -26,7 +26,7 @@ def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> floa
     changes = json.dumps(_changes(snapshot, verdict))
     if not end and decision.is_plain() and (batch := launch.as_one_batch(snapshot, decision.plans)):
         due_in, inserted = _guarded("commit_with_tasks", snapshot, changes, batch.json)
-        batch.follow(inserted)
+        batch.stored(inserted)
     else:
         with database.own_transaction():
             due_in = _guarded("commit", snapshot, changes)
@@ -36,7 +36,7 @@ def commit(snapshot: Snapshot, verdict: Verdict, end: Conclusion | None) -> floa
             if end:
                 conclusion.conclude(snapshot.id, end)
     if any(delivery.kind == "update" for delivery in (*decision.delivered, *decision.dropped)):
-        wakeups.announce(snapshot.id)
+        news.announce(snapshot.id)
     if verdict.bug:
         metrics.count("stalls")
         extra = {"process_id": str(snapshot.id)}

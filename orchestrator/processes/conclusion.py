@@ -9,7 +9,7 @@ from django.db.models import F, Q
 from orchestrator import database, sql
 from orchestrator.definitions.definition import Definition
 from orchestrator.errors import Cancellation, Failed, TimedOut
-from orchestrator.execution import endings, wakeups
+from orchestrator.execution import endings, news, wakeups
 from orchestrator.models import Message, Process, Reason, State, Step, Wish
 from orchestrator.models.base import Clock
 from orchestrator.processes import grants
@@ -82,7 +82,7 @@ def conclude(id: UUID, end: Conclusion) -> None:
     told = []
     if process.parent_id or process.key:
         told = sql.call("report", id, end.state, end.result, end.error, end.error_type, end.error_reason)
-    database.after_commit(lambda: wakeups.announce(id))
+    database.after_commit(lambda: news.announce(id))
     database.after_commit(lambda: wakeups.wake_processes({UUID(each): 0 for each in told}))
 
 

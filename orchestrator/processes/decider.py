@@ -13,7 +13,7 @@ from orchestrator.conf import settings
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Definition, ProcessDefinition
 from orchestrator.errors import StaleWrite
-from orchestrator.execution import wakeups
+from orchestrator.execution import news, wakeups
 from orchestrator.models import FINAL, Message, Wish
 from orchestrator.processes import conclusion, guard, halt, history
 from orchestrator.processes.branches import Stall
@@ -60,7 +60,7 @@ class Decider:
             database.discard_connection()
             due_in = AFTER_TROUBLE
         finally:
-            self._hand_over(due_in)
+            self._let_go(due_in)
 
     def decide_once(self, id: UUID) -> float:
         """Needs no lock to be right. Returns the seconds until the process should be decided again."""
@@ -108,7 +108,7 @@ class Decider:
             return
         handed_over, cached = int(self._in_flight is not None), len(self._cache)
         give_up = time.monotonic() + patience
-        self._hand_over(0)
+        self._let_go(0)
         while (left := give_up - time.monotonic()) > 0 and (replay := self._cache.take_oldest()):
             self._close(replay, left)
         is_late = len(self._cache) > 0 or time.monotonic() > give_up
@@ -163,7 +163,7 @@ class Decider:
     ) -> AbstractContextManager[None]:
         return guard.deadline(seconds, progress, overrun) if self._timed else nullcontext()
 
-    def _hand_over(self, due_in: float) -> None:
+    def _let_go(self, due_in: float) -> None:
         id, self._in_flight = self._in_flight, None
         if id:
             link().tolerate(lambda: link().locks.release(str(id)))
@@ -181,7 +181,7 @@ def _rest(id: UUID, idle: Idle) -> float:
         halt.proceed(id)
     elif idle.state in FINAL and idle.unseen:
         conclusion.close_inbox(id)
-        wakeups.announce(id)
+        news.announce(id)
     elif idle.unseen:
         Message.objects.filter(id__in=idle.unseen).update(seen=True)
     return idle.due_in if idle.due_in and idle.due_in > 0 else NEVER

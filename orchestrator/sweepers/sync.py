@@ -37,7 +37,8 @@ def start_rebuild(state: SyncState) -> None:
 
 def _sync(state: SyncState) -> bool:
     numbers = Ticket.objects.order_by("number").values_list("number", flat=True)
-    fresh = dict(numbers.filter(synced=False).values_list("number", "holding")[:BATCH])
+    rows = numbers.filter(synced=False).values_list("number", "place", "holding")[:BATCH]
+    fresh = [number for number, _, _ in rows]
     old = [] if state.rebuilt_up_to is None else list(numbers.filter(number__gt=state.rebuilt_up_to)[:BATCH])
     gone = list(Departure.objects.values_list("number", flat=True)[:BATCH])
     if not fresh and not gone and state.rebuilt_up_to is None:
@@ -46,9 +47,9 @@ def _sync(state: SyncState) -> bool:
     # The mark rises on both sides of the batch, so a loss or a rollback at any point leaves it too low.
     mark = link().gate.raise_mark(state.mark)
     if mark:
-        # Most were entered by their callers, and only a holder's entry can have changed since.
-        doubtful = [*link().gate.missing(list(fresh)), *(number for number in fresh if fresh[number])]
-        metrics.count("repairs", len(reconcile({*old, *doubtful, *gone})))
+        # Most were entered by their callers. Since then a ticket can only have begun to hold, or been moved ahead.
+        changed = (number for number, place, holding in rows if holding or place != number)
+        metrics.count("repairs", len(reconcile({*old, *gone, *changed, *link().gate.missing(fresh)})))
         mark = link().gate.raise_mark(mark)
     if not mark:
         return True
@@ -56,7 +57,7 @@ def _sync(state: SyncState) -> bool:
     with database.own_transaction():
         state.write(mark=mark, rebuilt_up_to=old[-1] if len(old) == BATCH else None)
         # Whoever has a ticket locked has its task too, and must not be waited for.
-        unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(number__in=list(fresh), synced=False)
+        unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(number__in=fresh, synced=False)
         flagged = Ticket.objects.filter(number__in=unlocked.values("number")).update(synced=True)
         Departure.objects.filter(number__in=gone).delete()
     return len(gone) == BATCH or (len(fresh) == BATCH and flagged > 0) or state.rebuilt_up_to is not None

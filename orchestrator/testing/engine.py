@@ -13,7 +13,7 @@ from django.db.models import Min, Q
 from django.test import TestCase
 from psycopg.pq import TransactionStatus
 
-from orchestrator import database, redis_link, signals
+from orchestrator import database, redis_link
 from orchestrator.api.handles import Handle
 from orchestrator.api.lookup import get
 from orchestrator.conf import settings
@@ -21,7 +21,7 @@ from orchestrator.definitions import registry
 from orchestrator.definitions.declared import Declared
 from orchestrator.definitions.definition import ProcessDefinition
 from orchestrator.definitions.durations import Duration, seconds
-from orchestrator.execution import attempt, transitions, wakeups
+from orchestrator.execution import attempt, news, observers, transitions
 from orchestrator.execution.start import start
 from orchestrator.execution.transitions import Moved
 from orchestrator.models import FINAL, Message, Process, RateStart, State, Task, Ticket, Worker
@@ -98,7 +98,7 @@ class Inline:
             patches.callback(lambda: clock.tell(connection.connection, ""))
             patches.enter_context(connection.execute_wrapper(self._clock.before_each_query))
             patches.enter_context(mock.patch.object(redis_link, "stand_in", redis_link.NoRedis()))
-            patches.enter_context(mock.patch.object(wakeups, "instead_of_waiting", self._drain_and_look))
+            patches.enter_context(mock.patch.object(news, "instead_of_waiting", self._drain_and_look))
             patches.enter_context(mock.patch.object(Handle, "_read", read_and_notice))
             yield self
             if not connection.needs_rollback:
@@ -138,7 +138,7 @@ class Inline:
 
     def _run(self, name: str, task: Task) -> None:
         fence, alias = task.fence or 0, settings().database
-        signals.attempt_started.send_robust(Task, task=task)
+        observers.started(task)
         # On a worker the body's hooks run, and its failed query leaves the test's transaction alone.
         with TestCase.captureOnCommitCallbacks(using=alias, execute=True), database.atomic():
             outcome = attempt.run_body(registry.known(name) or registry.named(name), task, fence, UnwatchedSeat(fence))

@@ -12,12 +12,12 @@ from celery import Celery
 from celery.events import get_exchange
 from kombu import Producer
 
-from orchestrator import signals
+from orchestrator.execution import observers
 from orchestrator.models import State, Task
 
 logger = logging.getLogger(__name__)
 
-GATHER_FOR = 0.25
+GATHER_FOR = 0.1
 BATCH = 1000
 MOST_BUFFERED = 20_000
 
@@ -34,8 +34,7 @@ class Events:
         self._pid = 0
         self._producer: Any = None
         self._started_at = time.monotonic()
-        signals.attempt_started.connect(self._started, weak=False)
-        signals.attempt_ended.connect(self._ended, weak=False)
+        observers.own.append(self)
 
     def flush(self) -> None:
         if self._pid != os.getpid():
@@ -52,14 +51,14 @@ class Events:
                     self._producer.connection.collect()
                 self._producer = None
 
-    def _started(self, task: Task, **_: object) -> None:
+    def started(self, task: Task) -> None:
         self._started_at = time.monotonic()
-        self._send("task-received", task, name=task.name, args="()", kwargs="{}", retries=task.attempts - 1)
+        self._send("task-received", task, args="()", kwargs="{}", retries=task.attempts - 1)
         self._send("task-started", task)
 
-    def _ended(self, task: Task, outcome: str, **_: object) -> None:
+    def ended(self, task: Task, outcome: str) -> None:
         if task.state == State.COMPLETED:
-            self._send("task-succeeded", task, result="", runtime=time.monotonic() - self._started_at)
+            self._send("task-succeeded", task, result="", exception=None, runtime=time.monotonic() - self._started_at)
         elif task.state == State.FAILED:
             self._send("task-failed", task, exception=task.error_type, traceback="")
         elif task.state == State.CANCELED:
@@ -70,7 +69,8 @@ class Events:
     def _send(self, kind: str, task: Task, **fields: Any) -> None:
         if self._pid != os.getpid():
             self._start_sender()
-        fields.update(type=kind, uuid=str(task.id), timestamp=time.time(), hostname=self._hostname, pid=self._pid)
+        # Each has the name, since a child that dies takes its last events with it.
+        fields.update(type=kind, uuid=str(task.id), name=task.name, timestamp=time.time(), hostname=self._hostname)
         self._buffer.append(fields)
         if not self._waiting.is_set():
             self._waiting.set()
@@ -80,7 +80,8 @@ class Events:
         self._waiting, self._flushing = threading.Event(), threading.Lock()
         self._producer = None
         self._pid = os.getpid()
-        threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
+        with suppress(RuntimeError):  # no room for a thread, which must not cost an attempt
+            threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
 
     def _keep_sending(self) -> None:
         while self._waiting.wait():

@@ -11,7 +11,7 @@ from django.db import Error
 from orchestrator import database
 from orchestrator.claims import line
 from orchestrator.claims.doorbells import CONTROL, answer, ring
-from orchestrator.execution import attempt
+from orchestrator.execution.attempt import Attempts
 from orchestrator.execution.start import set_aside
 from orchestrator.execution.supervise.board import Board
 from orchestrator.execution.supervise.seat import Seat
@@ -43,33 +43,34 @@ class Child:
                 return  # without a lease; the sweeper rings again
             time.sleep(0.01)
 
-        def next_queue() -> str:
-            return queue if time.monotonic() < ends and seat.may_work() else ""
+        def may_go_on() -> bool:
+            return time.monotonic() < ends and seat.may_work()
 
         while queue:
-            (self._decide if queue == CONTROL else self._run_tasks)(queue, next_queue)
+            if queue == CONTROL:
+                self._decide(may_go_on)
+            else:
+                Attempts(seat, queue, may_go_on, self.decider.decide).work_through(line.pick(queue))
             self._queues.rotate()  # Redis favours the first
-            queue = self._linger() if next_queue() else ""
+            queue = self._linger() if may_go_on() else ""
 
     def _linger(self) -> str:
         return link().tolerate(lambda: answer(self._queues, LINGER)) or ""
 
-    def _run_tasks(self, queue: str, next_queue: Callable[[], str]) -> None:
-        attempt.work_through(line.pick(queue), self._seat, next_queue, self.decider.decide)
-
-    def _decide(self, queue: str, next_queue: Callable[[], str]) -> None:
+    def _decide(self, may_go_on: Callable[[], bool]) -> None:
         while True:
             due, more = link().tolerate(lambda: link().decisions.take_due(1)) or ([], False)
             if more:
                 link().tolerate(lambda: ring(CONTROL))
             for id in due:
                 self.decider.decide(UUID(id))
+            # A ticket here is a bulk operation, which is a task and so has a name, or else a hold.
             pick = line.pick(CONTROL)
-            if pick and pick.label:  # a bulk operation
-                attempt.work_through(pick, self._seat, lambda: "", self.decider.decide)
+            if pick and pick.label:
+                Attempts(self._seat, CONTROL, lambda: False, self.decider.decide).work_through(pick)
             elif pick:
                 self._grant(pick.number)
-            if not ((due or pick) and next_queue()):
+            if not ((due or pick) and may_go_on()):
                 return
 
     def _grant(self, ticket: int) -> None:

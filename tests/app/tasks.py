@@ -272,12 +272,14 @@ def note_signal(signal, task, **details):
         journal.note(str(task.id), details.get("outcome", "started"))
 
 
-def dawdle_after(task, **_):
-    if task.name == job.name and "dawdler" in task.arguments:
+def dawdle(task, **_):
+    if task.name == job.name:
         journal.note("receiver", "called")
         journal.wait_at_latch("receiver")
 
 
-signals.attempt_ended.connect(dawdle_after)
-signals.attempt_started.connect(note_signal)
-signals.attempt_ended.connect(note_signal)
+# Only on request, because a worker with receivers never starts one task in the commit that ends another.
+if os.environ.get("TEST_RECEIVERS"):
+    signals.attempt_started.connect(note_signal)
+    signals.attempt_ended.connect(note_signal)
+    signals.attempt_ended.connect(dawdle)
