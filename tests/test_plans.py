@@ -7,11 +7,13 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from benchmarks.filling import copy_finished_task, copy_sleeping_process
+from orchestrator.claims import repair
 from orchestrator.execution import endings, transitions
 from orchestrator.execution.start import start
-from orchestrator.models import Outcome, Step, Task, Worker
+from orchestrator.models import Outcome, Step, Task, Ticket, Worker
 from orchestrator.processes.decider import Decider
-from orchestrator.sweepers import due_tasks, expired_leases, total_timeouts
+from orchestrator.sweepers import due_tasks, expired_leases, sync, total_timeouts
+from orchestrator.sweepers.audit import Audit
 from orchestrator.sweepers.cycles import break_a_cycle
 from orchestrator.sweepers.undecided import Undecided
 from tests.app.processes import chain, sleeper
@@ -77,3 +79,19 @@ def test_idle_sweeps_do_not_read_finished_or_sleeping_work(run):
     analyze()
     for sweep in (due_tasks.sweep, expired_leases.sweep, total_timeouts.sweep, Undecided().sweep, break_a_cycle):
         assert rows_read_by(sweep) < 50, sweep
+
+
+def test_sweeps_stay_linear_when_a_burst_follows_a_vacuum_of_the_empty_line(empty):
+    """The planner then expects one row in all those pages, for up to a minute."""
+    add.using(exclusive="hot").enqueue_many([{"a": 1}] * MANY)
+    connection.cursor().execute("DELETE FROM orchestrator_ticket; DELETE FROM orchestrator_claim")
+    analyze()
+    add.using(exclusive="hot").enqueue_many([{"a": 1}] * MANY)
+    numbers = list(Ticket.objects.values_list("number", flat=True)[:1000])
+    sweeps = {
+        "sync": sync.sweep,
+        "repair": lambda: repair.reconcile(numbers),
+        "audit": Audit().sweep,
+        "cycles": break_a_cycle,
+    }
+    assert [name for name, sweep in sweeps.items() if rows_read_by(sweep) > 20 * MANY] == []

@@ -3,25 +3,23 @@
 from collections.abc import Collection
 
 import locking
-from orchestrator.models import Ticket
+from orchestrator.models import Claim, Ticket
 from orchestrator.models.base import seconds_until
 from orchestrator.redis_link import link
 
 
 def read_tickets(numbers: Collection[int]) -> list[locking.Ticket]:
+    """One that ends meanwhile may lack its claims. A join would be quadratic under statistics from an empty line."""
     columns = "number", "place", "queue", "priority", "label", "holding", seconds_until("ready_at"), "limits"
-    rows = Ticket.objects.filter(number__in=numbers).values_list(*columns, "claims__resource", "claims__exclusive")
-    claims: dict[int, dict[str, bool]] = {}
-    tickets = []
-    for number, place, queue, priority, label, holding, rest, limits, resource, exclusive in rows.order_by("number"):
-        if number not in claims:
-            claims[number] = {}
-            tickets.append(
-                locking.Ticket(number, place, claims[number], queue, priority, label, holding, rest, limits or {})
-            )
-        if resource is not None:
-            claims[number][str(resource)] = exclusive
-    return tickets
+    rows = list(Ticket.objects.filter(number__in=numbers).order_by("number").values_list(*columns))
+    claims: dict[int, dict[str, bool]] = {number: {} for number, *_ in rows}
+    wanted = Claim.objects.filter(ticket__in=list(claims)).values_list("ticket", "resource", "exclusive")
+    for number, resource, exclusive in wanted:
+        claims[number][str(resource)] = exclusive
+    return [
+        locking.Ticket(number, place, claims[number], queue, priority, label, holding, rest, limits or {})
+        for number, place, queue, priority, label, holding, rest, limits in rows
+    ]
 
 
 def reconcile(numbers: Collection[int]) -> set[int]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from orchestrator.models import Claim, Step, Task
+from orchestrator.models import Claim, Holding, Step, Task
 from orchestrator.models.step import WAITS_IN_HOLD
 
 
@@ -66,17 +66,17 @@ def _add_lines(graph: Graph) -> None:
     seen: set[int] = set()
     waiters = set(graph.inner)
     while True:
-        wanted = Claim.objects.filter(ticket__in=waiters, ticket__holding=False).values_list("resource", flat=True)
-        resources = set(wanted.distinct()) - seen
+        # No joins, which would be quadratic under statistics from an empty line.
+        waiters -= set(Holding.objects.filter(ticket__in=waiters).values_list("ticket", flat=True))
+        resources = set(Claim.objects.filter(ticket__in=waiters).values_list("resource", flat=True)) - seen
         if not resources:
             return
         seen |= resources
-        claims = Claim.objects.filter(resource__in=resources).order_by(
-            "resource", "-ticket__holding", "place", "ticket"
-        )
+        holders = set(Holding.objects.filter(resource__in=resources).values_list("ticket", flat=True))
+        claims = Claim.objects.filter(resource__in=resources).values_list("resource", "ticket", "place", "exclusive")
         lines = defaultdict(list)
-        for resource, *claim in claims.values_list("resource", "ticket", "place", "exclusive", "ticket__holding"):
-            lines[resource].append(claim)
+        for resource, ticket, place, exclusive in sorted(claims, key=lambda c: (c[1] not in holders, c[2], c[1])):
+            lines[resource].append([ticket, place, exclusive, ticket in holders])
         known = set(graph.places)
         for line in lines.values():
             _add_line(graph, line)

@@ -58,6 +58,7 @@ def _sync(state: SyncState) -> bool:
         state.write(mark=mark, rebuilt_up_to=old[-1] if len(old) == BATCH else None)
         # Whoever has a ticket locked has its task too, and must not be waited for.
         unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(number__in=fresh, synced=False)
-        flagged = Ticket.objects.filter(number__in=unlocked.values("number")).update(synced=True)
+        # Not as a subquery: with statistics from an empty line, the planner would repeat it for every ticket.
+        flagged = Ticket.objects.filter(number__in=list(unlocked.values_list("number", flat=True))).update(synced=True)
         Departure.objects.filter(number__in=gone).delete()
     return len(gone) == BATCH or (len(fresh) == BATCH and flagged > 0) or state.rebuilt_up_to is not None
