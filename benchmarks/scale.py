@@ -84,6 +84,5 @@ def soak(cluster):
 
 
 def main():
-    return run_parts(
-        cpu, size, history, soak, slots=4, options=lambda part: {"RETENTION": RETENTION} if part is soak else {}
-    )
+    parts = soak, cpu, size, history  # the soak first, or it would live in the room that the others left in the tables
+    return run_parts(*parts, slots=4, options=lambda part: {"RETENTION": RETENTION} if part is soak else {})
