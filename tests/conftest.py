@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from locking import Client
 from orchestrator.local.stack import Stack
 from orchestrator.testing import inline
 from tests.support import journal, scripted
@@ -20,6 +21,15 @@ def stack():
     with Stack() as stack:
         stack.start_servers()
         yield stack
+
+
+@pytest.fixture
+def redis(stack):
+    """A client of an empty Redis."""
+    with Client.from_url(stack.redis.url, decode_responses=True) as client:
+        client.flushall()
+        yield client
+        client.flushall()
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import os
 
 import psutil
 import pytest
-from redis import Redis, ResponseError
+from redis import ResponseError
 from redis.exceptions import TimeoutError as RedisTimeout
 
 from locking import Client
@@ -17,24 +17,16 @@ SOURCE = "return redis.call('RPUSH', KEYS[1], ARGV[1])"
 
 
 @pytest.fixture
-def other(stack):
-    with Redis.from_url(stack.redis.url, decode_responses=True) as other:
-        other.flushall()
-        yield other
-        other.flushall()
-
-
-@pytest.fixture
-def client(stack, other, monkeypatch):
+def client(stack, redis, monkeypatch):
     monkeypatch.setattr(client_module, "TRUSTED_FOR", 600)
     with Client.from_url(stack.redis.url, decode_responses=True) as client:
         yield client
 
 
 @pytest.fixture
-def push(client, other):
-    script = Script(SOURCE, other.script_load(SOURCE))
-    other.script_flush()
+def push(client, redis):
+    script = Script(SOURCE, redis.script_load(SOURCE))
+    redis.script_flush()
     return lambda value, wait=True, key="list", on=client: on.run(script, 1, key, value, wait=wait)
 
 
@@ -45,15 +37,15 @@ def test_calls_keep_their_order_and_each_gets_its_own_answer(client, push):
     assert push("é\r\n") == 41 and client.lindex("list", -1) == "é\r\n"
 
 
-def test_a_connection_that_has_been_idle_is_not_trusted_and_is_replaced_if_stale(client, other, push, monkeypatch):
+def test_a_connection_that_has_been_idle_is_not_trusted_and_is_replaced_if_stale(client, redis, push, monkeypatch):
     push(1)
     monkeypatch.setattr(client_module, "TRUSTED_FOR", 0)
-    other.client_kill_filter(_id=client.client_id())
+    redis.client_kill_filter(_id=client.client_id())
     assert push(2, wait=False) == 2
 
 
-def test_a_failure_that_nobody_waited_for_is_not_blamed_on_the_next_call(client, other, push):
-    other.set("text", "a")
+def test_a_failure_that_nobody_waited_for_is_not_blamed_on_the_next_call(client, redis, push):
+    redis.set("text", "a")
     push(1)
     assert push(1, wait=False, key="text") is None
     assert client.get("text") == "a"
@@ -70,7 +62,7 @@ def test_a_late_answer_goes_to_nobody(stack, push):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_leaves_its_parents_connection_alone(client, other, push):
+def test_a_fork_leaves_its_parents_connection_alone(client, redis, push):
     mine = client.client_id()
     push(1), push(2, wait=False)
     if (pid := os.fork()) == 0:
@@ -79,7 +71,7 @@ def test_a_fork_leaves_its_parents_connection_alone(client, other, push):
         finally:
             os._exit(0)
     os.waitpid(pid, 0)
-    assert int(eventually(lambda: other.get("child"))) != mine
+    assert int(eventually(lambda: redis.get("child"))) != mine
     assert (push(3), client.client_id()) == (3, mine)
 
 

@@ -4,21 +4,13 @@ import json
 
 import pytest
 
-from locking import Client, Gate, Ticket
+from locking import Gate, Ticket
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def client(stack):
-    with Client.from_url(stack.redis.url, decode_responses=True) as client:
-        client.flushall()
-        yield client
-        client.flushall()
-
-
-@pytest.fixture
-def gate(client):
-    return Gate(client, "gate:", "bell:")
+def gate(redis):
+    return Gate(redis, "gate:", "bell:")
 
 
 def ticket(number, exclusive=(), shared=(), queue="q", **options):
@@ -33,10 +25,10 @@ def picks(gate, queue="q"):
     return picked
 
 
-def redis_calls(client, action):
-    client.config_resetstat()
+def redis_calls(redis, action):
+    redis.config_resetstat()
     action()
-    return sum(stats["calls"] for stats in client.info("commandstats").values())
+    return sum(stats["calls"] for stats in redis.info("commandstats").values())
 
 
 def test_a_finalizer_waits_for_a_sibling_deep_in_another_line(gate):
@@ -97,7 +89,7 @@ def test_names_stay_text(gate):
     assert picks(gate, odd) == []
 
 
-def test_repeating_a_call_changes_nothing(gate, client):
+def test_repeating_a_call_changes_nothing(gate, redis):
     tickets = [ticket(1, "A"), ticket(2, "A"), ticket(3, "A")]
     assert gate.enter(tickets) == [1, 2, 3]
     assert picks(gate) == [1]
@@ -108,20 +100,20 @@ def test_repeating_a_call_changes_nothing(gate, client):
     assert picks(gate) == [2]
     gate.release([2, 3])
     gate.backlog()
-    assert client.keys("gate:*") == []
+    assert redis.keys("gate:*") == []
 
 
-def test_a_release_costs_the_same_however_many_siblings_wait(gate, client):
+def test_a_release_costs_the_same_however_many_siblings_wait(gate, redis):
     def cost(siblings):
-        client.flushall()
+        redis.flushall()
         gate.enter(ticket(number, "A", shared="R") for number in range(1, siblings))
-        return redis_calls(client, lambda: gate.release([1]))
+        return redis_calls(redis, lambda: gate.release([1]))
 
     cost(5)  # loads the script
     assert cost(2000) == cost(20)
 
 
-def test_a_release_of_many_readers_is_cut_short_and_continued(gate, client):
+def test_a_release_of_many_readers_is_cut_short_and_continued(gate, redis):
     gate.enter([ticket(1, "R"), *(ticket(number, shared="R") for number in range(2, 5002))])
     gate.release([1])
     assert 0 < gate.backlog()["q"].ready < 500
@@ -130,59 +122,59 @@ def test_a_release_of_many_readers_is_cut_short_and_continued(gate, client):
     assert gate.backlog()["q"].ready == 5000
 
 
-def rung(client):
+def rung(redis):
     """Takes the doorbells that wait, and returns their queues."""
     return sorted(
         json.loads(json.loads(message)["body"])[0][0]
-        for key in client.keys("bell:*")
-        for message in client.lpop(key, 100)
+        for key in redis.keys("bell:*")
+        for message in redis.lpop(key, 100)
     )
 
 
-def test_it_rings_for_what_is_ready_unless_a_few_doorbells_wait(gate, client):
+def test_it_rings_for_what_is_ready_unless_a_few_doorbells_wait(gate, redis):
     gate.enter([ticket(1, "A"), ticket(2, "A", queue="other/é"), ticket(3)])
-    assert rung(client) == ["q"]
+    assert rung(redis) == ["q"]
     gate.pick("q")
-    assert rung(client) == ["q"]
+    assert rung(redis) == ["q"]
     gate.pick("q")
-    assert rung(client) == []
+    assert rung(redis) == []
     gate.release([1], then_pick="q")
-    assert rung(client) == ["other/é"]
+    assert rung(redis) == ["other/é"]
     gate.enter([ticket(4)], quiet="q")
-    assert rung(client) == []
+    assert rung(redis) == []
     for number in range(5, 10):
         gate.enter([ticket(number)])
-    assert rung(client) == ["q", "q"]
+    assert rung(redis) == ["q", "q"]
 
 
-def test_a_ticket_set_aside_keeps_its_place_and_comes_back(gate, client):
+def test_a_ticket_set_aside_keeps_its_place_and_comes_back(gate, redis):
     gate.enter([ticket(1, "A"), ticket(2, "A")])
     assert picks(gate) == [1]
-    rung(client)
+    rung(redis)
     gate.put_back(1, holding=False, delay=3600)
-    assert rung(client) == []
+    assert rung(redis) == []
     gate.recall()
     assert picks(gate) == []
     gate.put_back(1, holding=False, delay=0.01)
-    eventually(lambda: gate.recall() or rung(client))
+    eventually(lambda: gate.recall() or rung(redis))
     assert picks(gate) == [1]
 
 
-def test_an_overdue_pick_is_listed_once_for_each_wait(client):
-    impatient, patient = Gate(client, "gate:", "bell:", patience=0), Gate(client, "gate:", "bell:", patience=3600)
+def test_an_overdue_pick_is_listed_once_for_each_wait(redis):
+    impatient, patient = Gate(redis, "gate:", "bell:", patience=0), Gate(redis, "gate:", "bell:", patience=3600)
     impatient.enter([ticket(1)])
     impatient.pick("q")
     assert patient.overdue(10) == [1]
     assert patient.overdue(10) == []
 
 
-def test_entering_again_mends_any_evicted_key(gate, client):
+def test_entering_again_mends_any_evicted_key(gate, redis):
     tickets = [ticket(1, "A", holding=True, rest=0), ticket(2, "A", shared="B"), ticket(3, "B"), ticket(4)]
     gate.enter(tickets)
-    for key in client.keys():
-        client.flushall()
+    for key in redis.keys():
+        redis.flushall()
         gate.enter(tickets)
-        client.delete(key)
+        redis.delete(key)
         gate.enter(tickets)
         order = []
         while len(order) < 4:
