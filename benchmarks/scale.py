@@ -70,17 +70,8 @@ def soak(cluster):
     first, middle, last = minutes[0], minutes[SOAK_MINUTES // 2 - 1], minutes[-1]
     yield f"The last minute of the soak, against {first[0] * 1000:.1f} ms in the first", last[0] / first[0], 1.5, "x"
     yield "    memory of worker and scheduler, against half-way", last[1] / middle[1], 1.05, "x"
-    # A table keeps the room that its busiest minute took between two vacuums, and the machine's speed drifts.
-    costs = [each[0] for each in minutes]
-    busier = min(costs[: SOAK_MINUTES // 2]) / min(costs)
-    for what, column in (("lines", 2), ("history", 3)):
-        growth = last[column] / middle[column]
-        yield (
-            f"    tables of the {what}: {growth:.2f}x half-way; allowing for the peak rate",
-            growth / busier,
-            1.25,
-            "x",
-        )
+    yield "    tables of the lines, against half-way", last[2] / middle[2], 1.25, "x"
+    yield "    tables of the history, against half-way", last[3] / middle[3], 1.25, "x"
 
 
 def main():
