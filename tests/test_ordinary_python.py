@@ -36,6 +36,10 @@ def test_pools_of_processes_work_again_and_again(slot):
         assert [ordinary.in_processes.enqueue(how).result(60) for _ in range(2)] == [[1, 2]] * 2
 
 
+def test_a_signal_to_a_fork_that_has_only_just_begun_is_not_lost(slot):
+    assert ordinary.terminate_at_once.enqueue(20).result(60) == {-signal.SIGTERM}
+
+
 def test_a_pools_processes_stop_with_the_body(slot):
     handle = ordinary.sleep_in_processes.using(exclusive="A").enqueue("a")
     pids = journal.seen("a")["subprocesses"]

@@ -6,6 +6,8 @@ import multiprocessing.process
 import os
 import signal
 import sys
+import threading
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -56,13 +58,22 @@ def ignore_no_signal() -> None:
             signal.signal(number, signal.SIG_DFL if number in (signal.SIGCHLD, signal.SIGTTOU) else _do_nothing)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     ours = {number: signal.getsignal(number) for number in (signal.SIGINT, *_AT_START)}
+    masks: dict[int, Iterable[int]] = {}
+
+    def hold_back() -> None:
+        """Python drops a signal that reaches a new fork's inherited handler, and a Pool would wait for ever."""
+        masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, ours)
+
+    def let_through() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(threading.get_ident()))
 
     def in_a_fork() -> None:
         for number, handler in ours.items():
             if signal.getsignal(number) == handler:
                 signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        let_through()
 
-    os.register_at_fork(after_in_child=in_a_fork)
+    os.register_at_fork(before=hold_back, after_in_parent=let_through, after_in_child=in_a_fork)
 
 
 def _make_own(pool: Any) -> None:

@@ -49,6 +49,18 @@ def in_processes(how: str) -> list[int]:
 
 
 @task
+def terminate_at_once(count: int) -> set[int]:
+    """As a Pool does to a worker that has had no turn yet."""
+    forks = [multiprocessing.get_context("fork").Process(target=time.sleep, args=[5]) for _ in range(count)]
+    for fork in forks:
+        fork.start()
+        fork.terminate()
+    for fork in forks:
+        fork.join()
+    return {fork.exitcode for fork in forks}
+
+
+@task
 def sleep_in_processes(tag: str) -> None:
     pool = multiprocessing.Pool(2)
     journal.note(tag, "start", subprocesses=[each.pid for each in multiprocessing.active_children()])
