@@ -1,36 +1,30 @@
 -- Ends the attempts that have the endings' fences. An ending with no fence imposes its state on the task.
 -- This alone chooses between a final state and another attempt. It runs under the settings of `exchange`.
-CREATE FUNCTION orchestrator_finish(_endings jsonb, OUT verdicts json[], OUT locked integer)
+CREATE FUNCTION orchestrator_finish(_endings jsonb, OUT verdicts json[], OUT changes orchestrator_task[], OUT locked integer)
 LANGUAGE plpgsql AS $$
 DECLARE
     _now timestamptz = orchestrator_now();
-    old record;
+    given record;
     ending jsonb;
+    old orchestrator_task;
     new orchestrator_task;
     attempt orchestrator_attempt;
     delay float8;
     ids uuid[] = '{}';
-    tasks orchestrator_task[] = '{}';
-    fences bigint[] = '{}';
     attempts_ended orchestrator_attempt[] = '{}';
     leaving bigint[] = '{}';
     with_claims bigint[] = '{}';
     unpicked bigint[] = '{}';
-    steps uuid[] = '{}';
+    steps orchestrator_task[] = '{}';
 BEGIN
-    verdicts = '{}';
     locked = 0;
-    FOR old IN
-        SELECT given, t.* FROM jsonb_array_elements(_endings) given LEFT JOIN LATERAL (
-            SELECT
-                id, name, parent_id, state, ticket, fence, wish, CASE WHEN wish IS NOT NULL THEN result END AS result,
-                error, error_type, error_reason, error_cause, resting_for, attempts, failures, crashes, retries, crash_retries,
-                backoff, backoffs, max_backoff, keep_place, CASE WHEN NOT keep_limits THEN limits END AS yielded,
-                rates IS NOT NULL AS has_rates, num_nonnulls(parent_id, key, debounce_key) > 0 AS may_be_a_step,
-                resource_keys IS NOT NULL OR limits IS NOT NULL AS has_claims
-            FROM orchestrator_task WHERE id = (given ->> 'task')::uuid FOR NO KEY UPDATE SKIP LOCKED) t ON true
+    FOR given IN
+        SELECT value AS ending, (
+            SELECT t FROM orchestrator_task t WHERE id = (value ->> 'task')::uuid FOR NO KEY UPDATE SKIP LOCKED) AS task
+        FROM jsonb_array_elements(_endings)
     LOOP
-        ending = old.given;
+        ending = given.ending;
+        old = given.task;
         attempt.id = ending -> 'fence';
         attempt.outcome = ending ->> 'outcome';
         IF old.id IS NULL THEN
@@ -58,6 +52,7 @@ BEGIN
         END IF;
 
         new = NULL;
+        new.id = old.id;
         delay = coalesce((ending -> 'delay')::float8, 0);
         new.error_cause = ending -> 'error_cause';
         IF old.wish IS NOT NULL THEN
@@ -126,31 +121,30 @@ BEGIN
             SET ready_at = _now + make_interval(secs => delay), synced = false,
                 queue = coalesce(substring(queue FROM '^[^@]+@[^@]+') || '@' || (ending ->> 'crowd'), queue)
             WHERE number = old.ticket;
-            IF old.yielded IS NOT NULL THEN
-                PERFORM orchestrator_yield_permits(old.ticket, old.yielded);
+            IF old.limits IS NOT NULL AND NOT old.keep_limits THEN
+                PERFORM orchestrator_yield_permits(old.ticket, old.limits);
             END IF;
         ELSE
             leaving = leaving || old.ticket;
-            IF old.has_claims THEN
+            IF old.resource_keys IS NOT NULL OR old.limits IS NOT NULL THEN
                 with_claims = with_claims || old.ticket;
             END IF;
             IF new.state = 'scheduled' THEN
                 new.due_at = _now + make_interval(secs => delay);
             ELSE
                 new.finished_at = _now;
-                IF old.may_be_a_step THEN
-                    steps = steps || old.id;
+                IF num_nonnulls(old.parent_id, old.key, old.debounce_key) > 0 THEN
+                    steps = steps || new;
                 END IF;
             END IF;
         END IF;
         ids = ids || old.id;
-        tasks = tasks || new;
+        changes = changes || new;
 
         IF attempt.outcome IS NOT NULL THEN
             IF attempt.outcome = 'poll' THEN  -- a task may poll for weeks, so only its latest poll is kept
                 DELETE FROM orchestrator_attempt WHERE task_id = old.id AND outcome = 'poll';
             END IF;
-            fences = fences || attempt.id;
             attempts_ended = attempts_ended || jsonb_populate_record(attempt, ending);
         ELSIF attempt.id IS NOT NULL THEN  -- the body never began, so the start is taken back
             DELETE FROM orchestrator_attempt WHERE id = attempt.id;
@@ -160,41 +154,27 @@ BEGIN
             WHERE id = old.id;
         ELSIF old.ticket IS NOT NULL THEN
             unpicked = unpicked || old.ticket;
-            IF old.has_rates THEN
+            IF old.rates IS NOT NULL THEN
                 UPDATE orchestrator_reservation SET ticket_id = NULL WHERE ticket_id = old.ticket;
             END IF;
         END IF;
         verdicts = verdicts || json_build_array(
             old.id, old.name, old.parent_id, old.attempts, new.state, attempt.outcome, old.ticket,
             CASE WHEN new.state = 'waiting' THEN 'holding' ELSE 'left' END, delay,
-            new.error, new.error_type, new.error_reason, old.wish IS NOT NULL, old.result, true);
+            new.error, new.error_type, new.error_reason, old.wish IS NOT NULL,
+            CASE WHEN old.wish IS NOT NULL THEN old.result END, true);
     END LOOP;
 
-    IF cardinality(ids) > 0 THEN
-        UPDATE orchestrator_task t
-        SET version = version + 1, fence = NULL, wish = NULL, (
-            state, result, error, error_type, error_reason, failures, crashes, resting_for, ticket, due_at, finished_at,
-            key_digest, error_cause
-        ) = (
-            SELECT
-                n.state, n.result, n.error, n.error_type, n.error_reason, coalesce(n.failures, t.failures),
-                coalesce(n.crashes, t.crashes), n.resting_for, n.ticket, n.due_at, n.finished_at,
-                CASE WHEN n.finished_at IS NULL OR t.key_scope <> 'unfinished' THEN t.key_digest END,
-                CASE WHEN n.state = 'failed' THEN n.error_cause END
-            FROM (SELECT (one).* FROM (SELECT tasks[array_position(ids, t.id)] AS one OFFSET 0) found) n)
-        WHERE id = ANY (ids);
-    END IF;
-    IF cardinality(fences) > 0 THEN
+    IF cardinality(attempts_ended) > 0 THEN
         UPDATE orchestrator_attempt a
-        SET ended_at = _now, (outcome, error, error_class, traceback, progress, log) = (
-            SELECT (n).outcome, (n).error, (n).error_class, (n).traceback, (n).progress, (n).log
-            FROM (SELECT attempts_ended[array_position(fences, a.id)] AS n OFFSET 0) found)
-        WHERE id = ANY (fences);
+        SET ended_at = _now, outcome = n.outcome, error = n.error, error_class = n.error_class, traceback = n.traceback,
+            progress = n.progress, log = n.log
+        FROM unnest(attempts_ended) n WHERE a.id = ANY (ARRAY[n.id]);
     END IF;
     IF cardinality(leaving) > 0 THEN
         PERFORM orchestrator_leave(leaving, with_claims, unpicked);
     END IF;
     IF cardinality(steps) > 0 THEN
-        verdicts = verdicts || json_build_object('told', orchestrator_report(steps));
+        verdicts = verdicts || json_build_object('told', orchestrator_tell(steps));
     END IF;
 END $$;

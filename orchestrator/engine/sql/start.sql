@@ -1,19 +1,21 @@
 -- PostgreSQL's check of picks. For each it starts an attempt of the ticket's task, grants its hold, or says why not.
 -- It runs under the settings of `exchange`.
 CREATE FUNCTION orchestrator_start(
-    _picks bigint[], _free_slots integer, _lease bigint, _request bigint, _pid integer
-) RETURNS json[] LANGUAGE plpgsql AS $$
+    _picks bigint[], _free_slots integer, _lease bigint, _request bigint, _pid integer,
+    OUT verdicts json[], OUT changes orchestrator_task[]
+) LANGUAGE plpgsql AS $$
 DECLARE
     lease record;
     pick record;
+    ticket orchestrator_ticket;
+    task orchestrator_task;
+    new orchestrator_task;
     hold record;
     attempt orchestrator_attempt;
     has_locked_rates boolean = cardinality(_picks) = 1;
     blockers bigint[];
     come_back timestamptz;
     line text;
-    verdicts json[] = '{}';
-    ids uuid[] = '{}';
     tickets bigint[] = '{}';
     attempts_begun orchestrator_attempt[] = '{}';
 BEGIN
@@ -31,55 +33,52 @@ BEGIN
     attempt.worker_name = lease.name;
     attempt.request = _request;
     attempt.pid = _pid;
+    new.state = 'running';
 
     -- A statement of its own, which sees whatever had committed before those locks were taken.
     FOR pick IN
-        SELECT wanted.number, wanted.turn, ticket.*, task.* FROM unnest(_picks) WITH ORDINALITY wanted(number, turn)
-        LEFT JOIN LATERAL (
-            SELECT owner_id, label, place, holding, ready_at, limits, traits ? 'yields' AND limits IS NOT NULL AS yields
-            FROM orchestrator_ticket WHERE number = wanted.number OFFSET 0
-        ) ticket ON true LEFT JOIN LATERAL (
-            SELECT
-                id, t.ticket, fence, attempts, deadline, rates, resting_for, resource_keys IS NOT NULL AS has_claims,
-                num_nonnulls(t.place, t.debounce_key) > 0 AS excludes_others, name, parent_id, queue, arguments, by_position, captured, labels,
-                atomic, timeout, heartbeat_timeout, total_timeout, scheduled_for, called_at, failures,
-                CASE WHEN started_at IS NULL THEN expires_at END AS expires_at,
-                CASE WHEN started_at IS NULL THEN debounce_key END AS debounce_key
-            FROM orchestrator_task t WHERE id = ticket.owner_id OFFSET 0
-        ) task ON true
+        SELECT *, (SELECT t FROM orchestrator_task t WHERE id = (its_ticket).owner_id) AS its_task FROM (
+            SELECT *, (SELECT t FROM orchestrator_ticket t WHERE t.number = wanted.number) AS its_ticket
+            FROM unnest(_picks) WITH ORDINALITY wanted(number, turn) OFFSET 0) found
     LOOP
-        IF pick.label = '' THEN
+        ticket = pick.its_ticket;
+        task = pick.its_task;
+        IF ticket.label = '' THEN
             SELECT id, s.ticket, process_id, state INTO hold FROM orchestrator_step s
-            WHERE id = pick.owner_id FOR NO KEY UPDATE SKIP LOCKED;
-            SELECT place, holding, ready_at INTO pick.place, pick.holding, pick.ready_at
+            WHERE id = ticket.owner_id FOR NO KEY UPDATE SKIP LOCKED;
+            SELECT place, holding, ready_at INTO ticket.place, ticket.holding, ticket.ready_at
             FROM orchestrator_ticket WHERE number = pick.number;
-            pick.ticket = hold.ticket;
-            pick.parent_id = hold.process_id;
-            pick.has_claims = true;
-        ELSIF NOT pick.id = ANY (lease.locked) THEN
-            pick.ticket = NULL;
+            task.ticket = hold.ticket;
+            task.parent_id = hold.process_id;
+            task.resource_keys = '[]';  -- a hold always has claims
+        ELSIF NOT task.id = ANY (lease.locked) THEN
+            task.ticket = NULL;
         END IF;
-        IF pick.parent_id IS DISTINCT FROM lease.last_parent THEN
-            lease.last_parent = pick.parent_id;
+        IF task.parent_id IS DISTINCT FROM lease.last_parent THEN
+            lease.last_parent = task.parent_id;
             lease.is_paused = (
-                SELECT state = 'paused' OR paused_above AND intent IS NULL FROM orchestrator_process WHERE id = pick.parent_id);
+                SELECT state = 'paused' OR paused_above AND intent IS NULL FROM orchestrator_process WHERE id = task.parent_id);
         END IF;
         attempt.started_at = orchestrator_now();
-        line = CASE WHEN pick.holding THEN 'holding' ELSE 'waiting' END;
+        line = CASE WHEN ticket.holding THEN 'holding' ELSE 'waiting' END;
 
-        IF pick.place IS NULL THEN
+        IF ticket.place IS NULL THEN
             verdicts = verdicts || json_build_object('ticket', pick.number, 'line', 'left');
             CONTINUE;
-        ELSIF pick.fence IS NOT NULL THEN
+        ELSIF task.fence IS NOT NULL THEN
             -- Unless this very request has started it, it runs elsewhere, and stays picked.
             CONTINUE WHEN NOT EXISTS (
-                SELECT FROM orchestrator_attempt WHERE id = pick.fence AND (worker_id, request) = (_lease, _request));
-        ELSIF pick.ticket IS DISTINCT FROM pick.number OR lease.name IS NULL OR pick.turn > _free_slots
-            OR least(pick.deadline, pick.expires_at) <= attempt.started_at OR pick.ready_at > attempt.started_at
-            OR NOT lease.is_cleared AND (pick.has_claims OR pick.limits IS NOT NULL OR pick.excludes_others)
+                SELECT FROM orchestrator_attempt WHERE id = task.fence AND (worker_id, request) = (_lease, _request));
+            new.fence = task.fence;
+            new.attempts = task.attempts;
+            new.deadline = task.deadline;
+        ELSIF task.ticket IS DISTINCT FROM pick.number OR lease.name IS NULL OR pick.turn > _free_slots
+            OR least(task.deadline, CASE WHEN task.started_at IS NULL THEN task.expires_at END) <= attempt.started_at
+            OR ticket.ready_at > attempt.started_at
+            OR NOT lease.is_cleared AND num_nonnulls(task.resource_keys, ticket.limits, task.place, task.debounce_key) > 0
         THEN
             verdicts = verdicts || json_build_object('ticket', pick.number, 'line', line, 'delay', CASE
-                WHEN pick.ready_at > attempt.started_at THEN date_part('epoch', pick.ready_at - attempt.started_at) ELSE 0.25 END);
+                WHEN ticket.ready_at > attempt.started_at THEN date_part('epoch', ticket.ready_at - attempt.started_at) ELSE 0.25 END);
             CONTINUE;
         ELSIF lease.is_paused THEN
             -- The ticket keeps its place, and the end of the pause calls it back.
@@ -87,33 +86,33 @@ BEGIN
             CONTINUE;
         ELSE
             -- A later call is about to be merged into it. Under a steady stream of calls, it must start all the same.
-            IF pick.debounce_key IS NOT NULL AND pick.called_at < attempt.started_at - interval '300 ms' THEN
-                IF EXISTS (
+            IF task.debounce_key IS NOT NULL THEN
+                IF task.started_at IS NULL AND task.called_at < attempt.started_at - interval '300 ms' AND EXISTS (
                     SELECT FROM orchestrator_task
-                    WHERE debounce_key = pick.debounce_key AND finished_at IS NULL AND debounce IS NOT NULL)
+                    WHERE debounce_key = task.debounce_key AND finished_at IS NULL AND debounce IS NOT NULL)
                 THEN
                     verdicts = verdicts || json_build_object('ticket', pick.number, 'line', line, 'delay', 0.05);
                     CONTINUE;
                 END IF;
             END IF;
             -- Order is checked once. A holder between attempts stays a holder.
-            IF NOT pick.holding AND (pick.has_claims OR pick.limits IS NOT NULL) THEN
-                blockers = orchestrator_take(pick.number, pick.place, pick.limits);
+            IF NOT ticket.holding AND (task.resource_keys IS NOT NULL OR ticket.limits IS NOT NULL) THEN
+                blockers = orchestrator_take(pick.number, ticket.place, ticket.limits);
                 IF blockers IS NOT NULL THEN
                     verdicts = verdicts || json_build_object('ticket', pick.number, 'line', 'waiting', 'blockers', blockers);
                     CONTINUE;
                 END IF;
                 lease.fence_base = (SELECT fence_base FROM orchestrator_era WHERE id = 1);
-            ELSIF pick.yields THEN
-                blockers = orchestrator_take_permits(pick.number, pick.limits);
+            ELSIF ticket.limits IS NOT NULL AND ticket.traits ? 'yields' THEN
+                blockers = orchestrator_take_permits(pick.number, ticket.limits);
                 IF blockers IS NOT NULL THEN
-                    PERFORM orchestrator_yield_permits(pick.number, pick.limits);
+                    PERFORM orchestrator_yield_permits(pick.number, ticket.limits);
                     verdicts = verdicts || json_build_object('ticket', pick.number, 'line', line, 'blockers', blockers);
                     CONTINUE;
                 END IF;
             END IF;
 
-            IF pick.label = '' THEN
+            IF ticket.label = '' THEN
                 -- A hold rests for good: no worker has its ticket, and no sweeper needs to ask after it.
                 come_back = attempt.started_at + interval '200 years';
                 UPDATE orchestrator_step SET deferred = false WHERE id = hold.id AND deferred;
@@ -124,7 +123,7 @@ BEGIN
                     'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - attempt.started_at),
                     'told', ARRAY[hold.process_id]);
                 CONTINUE;
-            ELSIF pick.rates IS NOT NULL THEN
+            ELSIF task.rates IS NOT NULL THEN
                 IF NOT has_locked_rates THEN
                     -- In key order across the whole batch, or two batches would deadlock.
                     PERFORM FROM orchestrator_rate WHERE id = ANY (ARRAY(
@@ -133,19 +132,19 @@ BEGIN
                     has_locked_rates = true;
                 END IF;
                 come_back = orchestrator_take_rates(
-                    pick.number, pick.rates, CASE WHEN pick.resting_for = 'rate' THEN pick.ready_at END);
+                    pick.number, task.rates, CASE WHEN task.resting_for = 'rate' THEN ticket.ready_at END);
                 attempt.started_at = orchestrator_now();
                 IF come_back IS NOT NULL THEN
-                    IF pick.yields THEN
-                        PERFORM orchestrator_yield_permits(pick.number, pick.limits);
+                    IF ticket.limits IS NOT NULL AND ticket.traits ? 'yields' THEN
+                        PERFORM orchestrator_yield_permits(pick.number, ticket.limits);
                     END IF;
                     -- If the task only has to wait a moment longer, its reservation stands.
-                    IF pick.resting_for IS DISTINCT FROM 'rate' OR come_back >= pick.ready_at + interval '1 second'
-                        OR NOT pick.holding
+                    IF task.resting_for IS DISTINCT FROM 'rate' OR come_back >= ticket.ready_at + interval '1 second'
+                        OR NOT ticket.holding
                     THEN
                         UPDATE orchestrator_ticket SET holding = true, ready_at = come_back, synced = false
                         WHERE number = pick.number;
-                        UPDATE orchestrator_task SET resting_for = 'rate', version = version + 1 WHERE id = pick.id;
+                        UPDATE orchestrator_task SET resting_for = 'rate', version = version + 1 WHERE id = task.id;
                     END IF;
                     verdicts = verdicts || json_build_object(
                         'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - attempt.started_at));
@@ -154,34 +153,29 @@ BEGIN
             END IF;
 
             -- The attempt's id is the fence. Drawn only now, it is above that of every earlier holder.
-            pick.fence = nextval('orchestrator_attempt_id_seq') + lease.fence_base;
-            pick.attempts = pick.attempts + 1;
-            pick.deadline = coalesce(pick.deadline, attempt.started_at + make_interval(secs => pick.total_timeout));
-            attempt.id = pick.fence;
-            attempt.number = pick.attempts;
-            attempt.task_id = pick.id;
-            ids = ids || pick.id;
+            attempt.id = nextval('orchestrator_attempt_id_seq') + lease.fence_base;
+            attempt.number = task.attempts + 1;
+            attempt.task_id = task.id;
+            new.id = task.id;
+            new.ticket = pick.number;
+            new.fence = attempt.id;
+            new.attempts = attempt.number;
+            new.started_at = attempt.started_at;
+            new.deadline = coalesce(task.deadline, attempt.started_at + make_interval(secs => task.total_timeout));
+            changes = changes || new;
             tickets = tickets || pick.number;
             attempts_begun = attempts_begun || attempt;
         END IF;
         verdicts = verdicts || json_build_object('job', json_build_array(
-            pick.id, pick.fence, pick.number, _lease, pick.attempts, pick.name, pick.queue, pick.parent_id, pick.arguments,
-            pick.by_position, pick.captured, pick.labels, pick.atomic, pick.timeout, pick.heartbeat_timeout,
-            pick.total_timeout, date_part('epoch', pick.deadline - attempt.started_at), pick.has_claims,
-            pick.scheduled_for, pick.failures));
+            task.id, new.fence, pick.number, _lease, new.attempts, task.name, task.queue, task.parent_id, task.arguments,
+            task.by_position, task.captured, task.labels, task.atomic, task.timeout, task.heartbeat_timeout,
+            task.total_timeout, date_part('epoch', new.deadline - attempt.started_at), task.resource_keys IS NOT NULL,
+            task.scheduled_for, task.failures));
     END LOOP;
 
-    IF cardinality(ids) > 0 THEN
+    IF cardinality(tickets) > 0 THEN
         -- Mark the tickets synced, so that the sync sweeper never locks these rows against the finish.
         UPDATE orchestrator_ticket SET holding = true, ready_at = NULL, synced = true WHERE number = ANY (tickets);
         INSERT INTO orchestrator_attempt SELECT * FROM unnest(attempts_begun);
-        UPDATE orchestrator_task t
-        SET state = 'running', version = version + 1, resting_for = NULL, (attempts, fence, started_at, deadline) = (
-            SELECT
-                (a).number, (a).id, coalesce(t.started_at, (a).started_at),
-                coalesce(t.deadline, (a).started_at + make_interval(secs => t.total_timeout))
-            FROM (SELECT attempts_begun[array_position(ids, t.id)] AS a OFFSET 0) found)
-        WHERE id = ANY (ids);
     END IF;
-    RETURN verdicts;
 END $$;

@@ -89,7 +89,7 @@ def conclude(id: UUID, end: Conclusion) -> None:
     Step.objects.filter(process=id, state="open").update(state=State.CANCELED, ended_at=Clock())
     told = []
     if process.parent_id or process.key or process.debounce_key:
-        told = sql.call("report", sql.array([id]))
+        told = sql.call("report", id)
     database.after_commit(lambda: news.announce(id))
     database.after_commit(lambda: wakeups.wake_processes({UUID(each): 0 for each in told}))
 

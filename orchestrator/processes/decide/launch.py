@@ -119,5 +119,5 @@ def _share(process: UUID, step: UUID, model: type[Work], target: UUID) -> None:
     model.objects.filter(id=target).update(version=F("version") + 1)
     work = model.objects.get(id=target)
     if work.is_final:
-        sql.call("report", sql.array([work.id]))
+        sql.call("report", work.id)
         database.after_commit(lambda: wakeups.wake_processes({process: 0}))
