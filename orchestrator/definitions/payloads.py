@@ -41,7 +41,7 @@ def shown_text(text: str) -> str:
 
 
 def zones_in(text: str) -> Any:
-    return json.loads([*text.split("\n"), "null"][1])
+    return json.loads(text.split("\n")[1]) if "\n" in text else None
 
 
 def revealed(text: str) -> Any:

@@ -145,12 +145,13 @@ def unsealed(jobs: Sequence[Job]) -> list[Job]:
 
 def _follow_up(endings: Sequence[Ending], verdicts: Sequence[Verdict], processes: Iterable[str]) -> None:
     """Pass the resources on, and wake whoever waits. A sweeper makes up for whatever a crash drops here."""
+    answered = list(zip(endings, verdicts, strict=False))
     left = [each for each in verdicts if each.line == "left"]
     if left:
         gate.release(
             [each.ticket for each in left if each.ticket], [news.channel(each.task) for each in left if each.task]
         )
-    if moved := [each.ticket for ending, each in zip(endings, verdicts, strict=False) if ending.crowd and each.ticket]:
+    if moved := [each.ticket for ending, each in answered if ending.crowd and each.ticket]:
         with suppress(Error):  # the gate must learn their new queue
             link().tolerate(lambda: repair.reconcile(moved))
     for verdict in verdicts:
@@ -160,10 +161,10 @@ def _follow_up(endings: Sequence[Ending], verdicts: Sequence[Verdict], processes
         wakeups.tasks_due_in(min(delays))
     if processes:
         wakeups.wake_processes(dict.fromkeys(processes, 0))
-    imposed = [each for ending, each in zip(endings, verdicts, strict=False) if ending.fence is None and each.is_new]
-    unwatched_ends.note([each for each in imposed if each.attempts and each.state in FINAL])
-    for verdict in imposed:
-        failures.log_imposed(verdict)
+    if imposed := [each for ending, each in answered if ending.fence is None and each.is_new]:
+        unwatched_ends.note([each for each in imposed if each.attempts and each.state in FINAL])
+        for verdict in imposed:
+            failures.log_imposed(verdict)
 
 
 def _return_ticket(verdict: Verdict) -> None:

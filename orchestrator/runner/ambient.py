@@ -1,5 +1,6 @@
 """The state that a body shares with the whole program, such as the working folder and the environment."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at a thirtieth of an empty task's cost
 import gc
 import locale
 import logging
@@ -62,7 +63,7 @@ class Ambient:
 
     def __init__(self, *, with_signals: bool) -> None:
         numbers = SIGNALS if with_signals else ()
-        settings = SETTINGS + [(partial(signal.getsignal, n), partial(signal.signal, n)) for n in numbers]
+        settings = SETTINGS + [(partial(_signal.getsignal, n), partial(_signal.signal, n)) for n in numbers]
         self._snapshot = [(read, write, read()) for read, write in settings]
         self._umask = os.umask(0o077)
         os.umask(self._umask)

@@ -1,11 +1,11 @@
 """Calls the functions in the `sql` folders."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
 from psycopg import OperationalError, errors, pq
+from pydantic_core import from_json
 
 from orchestrator.store.database import connection
 from orchestrator.store.functions import name_of
@@ -32,7 +32,7 @@ def call(function: str, *arguments: object) -> Any:
             cursor.execute(OWN_TRANSACTION + statement, texts or None)
             cursor.nextset()
         (answer,) = cursor.fetchone()
-    return answer and json.loads(answer)
+    return answer and from_json(answer)
 
 
 def call_for_worker(function: str, *arguments: object) -> Any:
@@ -53,7 +53,7 @@ def call_for_worker(function: str, *arguments: object) -> Any:
             state = result.error_field(pq.DiagnosticField.SQLSTATE)
             raise (_error_for(state.decode()) if state else OperationalError)(result.get_error_message())
     answer = result.get_value(0, 0)
-    return answer and json.loads(answer)
+    return answer and from_json(answer)
 
 
 def _error_for(state: str) -> type[Exception]:
