@@ -92,6 +92,7 @@ class Visit:
     def tell(self, ending: Ending, verdict: Verdict) -> None:
         if is_worth_telling(verdict):
             self._in_the_room(partial(receivers.ended, ending, verdict))
+        self._body.room.close()
 
     def _in_the_room(self, work: Callable[[], T]) -> T:
         self._current.is_over = False

@@ -96,6 +96,10 @@ class Room:
             thread_locals.restore(values)
             self._end_loans()
 
+    def close(self) -> None:
+        """Its context refers back to it, which would leave each attempt to the garbage collector."""
+        del self._context
+
     def leave_loop(self) -> None:
         if not self._has_outer_loop and forget_running_loop():
             self.spoiled_by = "a body left an event loop running"

@@ -31,7 +31,9 @@ def snapshot() -> Snapshot:
 def restore(values: Snapshot) -> None:
     """Give this thread those values. An object that was imported since then gets what its import left."""
     for index, local in enumerate(find_all()):
-        _set(local.__dict__, values[index] if index < len(values) else _first_values(index))
+        own, wanted = local.__dict__, values[index] if index < len(values) else _first_values(index)
+        if own or wanted:
+            _set(own, wanted)
 
 
 class Stage:

@@ -10,12 +10,12 @@ DECLARE
     new orchestrator_task;
     attempt orchestrator_attempt;
     delay float8;
-    ids uuid[] = '{}';
-    attempts_ended orchestrator_attempt[] = '{}';
-    leaving bigint[] = '{}';
-    with_claims bigint[] = '{}';
-    unpicked bigint[] = '{}';
-    steps orchestrator_task[] = '{}';
+    ids uuid[];
+    attempts_ended orchestrator_attempt[];
+    leaving bigint[];
+    with_claims bigint[];
+    unpicked bigint[];
+    steps orchestrator_task[];
 BEGIN
     locked = 0;
     FOR given IN
@@ -27,17 +27,16 @@ BEGIN
         old = given.task;
         attempt.id = ending -> 'fence';
         attempt.outcome = ending ->> 'outcome';
-        IF old.id IS NULL THEN
-            IF EXISTS (SELECT FROM orchestrator_task WHERE id = (ending ->> 'task')::uuid) THEN
-                verdicts = verdicts || '{"is_locked": true}'::json;
-                locked = locked + 1;
-                CONTINUE;
-            END IF;
-        END IF;
         IF old.id = ANY (ids) THEN  -- an earlier ending of this batch has decided it
             verdicts = verdicts || '{}'::json;
             CONTINUE;
-        ELSIF attempt.id IS NOT NULL AND attempt.id IS DISTINCT FROM old.fence THEN
+        ELSIF attempt.id = old.fence OR attempt.id IS NULL AND old.state IN ('scheduled', 'waiting', 'running') THEN
+            NULL;  -- it applies
+        ELSIF old.id IS NULL AND EXISTS (SELECT FROM orchestrator_task WHERE id = (ending ->> 'task')::uuid) THEN
+            verdicts = verdicts || '{"is_locked": true}'::json;
+            locked = locked + 1;
+            CONTINUE;
+        ELSIF attempt.id IS NOT NULL THEN
             -- The attempt has ended already, perhaps by this very ending, whose first answer was lost.
             verdicts = verdicts || json_build_object(
                 'task', ending -> 'task', 'name', old.name, 'process', old.parent_id, 'attempts', old.attempts,
@@ -46,7 +45,7 @@ BEGIN
                     WHEN EXISTS (SELECT FROM orchestrator_ticket WHERE number = (ending ->> 'ticket')::bigint)
                     THEN 'unknown' ELSE 'left' END);
             CONTINUE;
-        ELSIF attempt.id IS NULL AND (old.wish IS NOT NULL OR old.state IN ('completed', 'failed', 'canceled') IS NOT FALSE) THEN
+        ELSE  -- the task is stopping, final or gone
             verdicts = verdicts || '{}'::json;
             CONTINUE;
         END IF;
@@ -165,16 +164,16 @@ BEGIN
             CASE WHEN old.wish IS NOT NULL THEN old.result END, true);
     END LOOP;
 
-    IF cardinality(attempts_ended) > 0 THEN
+    IF attempts_ended IS NOT NULL THEN
         UPDATE orchestrator_attempt a
         SET ended_at = _now, outcome = n.outcome, error = n.error, error_class = n.error_class, traceback = n.traceback,
             progress = n.progress, log = n.log
         FROM unnest(attempts_ended) n WHERE a.id = ANY (ARRAY[n.id]);
     END IF;
-    IF cardinality(leaving) > 0 THEN
+    IF leaving IS NOT NULL THEN
         PERFORM orchestrator_leave(leaving, with_claims, unpicked);
     END IF;
-    IF cardinality(steps) > 0 THEN
+    IF steps IS NOT NULL THEN
         verdicts = verdicts || json_build_object('told', orchestrator_tell(steps));
     END IF;
 END $$;

@@ -11,13 +11,11 @@ DECLARE
     task orchestrator_task;
     new orchestrator_task;
     hold record;
-    attempt orchestrator_attempt;
     has_locked_rates boolean = cardinality(_picks) = 1;
     blockers bigint[];
     come_back timestamptz;
     line text;
-    tickets bigint[] = '{}';
-    attempts_begun orchestrator_attempt[] = '{}';
+    tickets bigint[];
 BEGIN
     -- After a restart, a worker must renew before it starts anything, and so learn what has been lost. Until it is
     -- cleared for the era, it starts nothing that takes resources, is debounced or stands inside a hold.
@@ -29,10 +27,6 @@ BEGIN
             FOR NO KEY UPDATE SKIP LOCKED) AS locked) tasks
     LEFT JOIN orchestrator_worker w ON w.id = _lease AND NOT w.expired AND w.server = orchestrator_server()
     LEFT JOIN orchestrator_era e ON e.id = 1;
-    attempt.worker_id = _lease;
-    attempt.worker_name = lease.name;
-    attempt.request = _request;
-    attempt.pid = _pid;
     new.state = 'running';
 
     -- A statement of its own, which sees whatever had committed before those locks were taken.
@@ -59,7 +53,7 @@ BEGIN
             lease.is_paused = (
                 SELECT state = 'paused' OR paused_above AND intent IS NULL FROM orchestrator_process WHERE id = task.parent_id);
         END IF;
-        attempt.started_at = orchestrator_now();
+        new.started_at = orchestrator_now();
         line = CASE WHEN ticket.holding THEN 'holding' ELSE 'waiting' END;
 
         IF ticket.place IS NULL THEN
@@ -73,12 +67,12 @@ BEGIN
             new.attempts = task.attempts;
             new.deadline = task.deadline;
         ELSIF task.ticket IS DISTINCT FROM pick.number OR lease.name IS NULL OR pick.turn > _free_slots
-            OR least(task.deadline, CASE WHEN task.started_at IS NULL THEN task.expires_at END) <= attempt.started_at
-            OR ticket.ready_at > attempt.started_at
+            OR least(task.deadline, CASE WHEN task.started_at IS NULL THEN task.expires_at END) <= new.started_at
+            OR ticket.ready_at > new.started_at
             OR NOT lease.is_cleared AND num_nonnulls(task.resource_keys, ticket.limits, task.place, task.debounce_key) > 0
         THEN
             verdicts = verdicts || json_build_object('ticket', pick.number, 'line', line, 'delay', CASE
-                WHEN ticket.ready_at > attempt.started_at THEN date_part('epoch', ticket.ready_at - attempt.started_at) ELSE 0.25 END);
+                WHEN ticket.ready_at > new.started_at THEN date_part('epoch', ticket.ready_at - new.started_at) ELSE 0.25 END);
             CONTINUE;
         ELSIF lease.is_paused THEN
             -- The ticket keeps its place, and the end of the pause calls it back.
@@ -87,7 +81,7 @@ BEGIN
         ELSE
             -- A later call is about to be merged into it. Under a steady stream of calls, it must start all the same.
             IF task.debounce_key IS NOT NULL THEN
-                IF task.started_at IS NULL AND task.called_at < attempt.started_at - interval '300 ms' AND EXISTS (
+                IF task.started_at IS NULL AND task.called_at < new.started_at - interval '300 ms' AND EXISTS (
                     SELECT FROM orchestrator_task
                     WHERE debounce_key = task.debounce_key AND finished_at IS NULL AND debounce IS NOT NULL)
                 THEN
@@ -114,13 +108,13 @@ BEGIN
 
             IF ticket.label = '' THEN
                 -- A hold rests for good: no worker has its ticket, and no sweeper needs to ask after it.
-                come_back = attempt.started_at + interval '200 years';
+                come_back = new.started_at + interval '200 years';
                 UPDATE orchestrator_step SET deferred = false WHERE id = hold.id AND deferred;
                 INSERT INTO orchestrator_message (process_id, kind, step_id, name, outcome) VALUES (
                     hold.process_id, CASE WHEN hold.state = 'open' THEN 'outcome' ELSE 'regained' END, hold.id, '', 'completed');
                 UPDATE orchestrator_ticket SET holding = true, ready_at = come_back, synced = false WHERE number = pick.number;
                 verdicts = verdicts || json_build_object(
-                    'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - attempt.started_at),
+                    'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - new.started_at),
                     'told', ARRAY[hold.process_id]);
                 CONTINUE;
             ELSIF task.rates IS NOT NULL THEN
@@ -133,7 +127,7 @@ BEGIN
                 END IF;
                 come_back = orchestrator_take_rates(
                     pick.number, task.rates, CASE WHEN task.resting_for = 'rate' THEN ticket.ready_at END);
-                attempt.started_at = orchestrator_now();
+                new.started_at = orchestrator_now();
                 IF come_back IS NOT NULL THEN
                     IF ticket.limits IS NOT NULL AND ticket.traits ? 'yields' THEN
                         PERFORM orchestrator_yield_permits(pick.number, ticket.limits);
@@ -147,35 +141,32 @@ BEGIN
                         UPDATE orchestrator_task SET resting_for = 'rate', version = version + 1 WHERE id = task.id;
                     END IF;
                     verdicts = verdicts || json_build_object(
-                        'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - attempt.started_at));
+                        'ticket', pick.number, 'line', 'holding', 'delay', date_part('epoch', come_back - new.started_at));
                     CONTINUE;
                 END IF;
             END IF;
 
             -- The attempt's id is the fence. Drawn only now, it is above that of every earlier holder.
-            attempt.id = nextval('orchestrator_attempt_id_seq') + lease.fence_base;
-            attempt.number = task.attempts + 1;
-            attempt.task_id = task.id;
+            new.fence = nextval('orchestrator_attempt_id_seq') + lease.fence_base;
             new.id = task.id;
             new.ticket = pick.number;
-            new.fence = attempt.id;
-            new.attempts = attempt.number;
-            new.started_at = attempt.started_at;
-            new.deadline = coalesce(task.deadline, attempt.started_at + make_interval(secs => task.total_timeout));
+            new.attempts = task.attempts + 1;
+            new.deadline = coalesce(task.deadline, new.started_at + make_interval(secs => task.total_timeout));
             changes = changes || new;
             tickets = tickets || pick.number;
-            attempts_begun = attempts_begun || attempt;
         END IF;
         verdicts = verdicts || json_build_object('job', json_build_array(
             task.id, new.fence, pick.number, _lease, new.attempts, task.name, task.queue, task.parent_id, task.arguments,
             task.by_position, task.captured, task.labels, task.atomic, task.timeout, task.heartbeat_timeout,
-            task.total_timeout, date_part('epoch', new.deadline - attempt.started_at), task.resource_keys IS NOT NULL,
+            task.total_timeout, date_part('epoch', new.deadline - new.started_at), task.resource_keys IS NOT NULL,
             task.scheduled_for, task.failures));
     END LOOP;
 
-    IF cardinality(tickets) > 0 THEN
+    IF tickets IS NOT NULL THEN
         -- Mark the tickets synced, so that the sync sweeper never locks these rows against the finish.
         UPDATE orchestrator_ticket SET holding = true, ready_at = NULL, synced = true WHERE number = ANY (tickets);
-        INSERT INTO orchestrator_attempt SELECT * FROM unnest(attempts_begun);
+        INSERT INTO orchestrator_attempt (id, task_id, number, started_at, worker_id, worker_name, request, pid)
+        SELECT (n).fence, (n).id, (n).attempts, (n).started_at, _lease, lease.name, _request, _pid
+        FROM (SELECT unnest(changes) AS n) started;
     END IF;
 END $$;

@@ -9,8 +9,8 @@ import secrets
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from ctypes import c_bool, c_char, c_double, c_int64
 from typing import NamedTuple
 
@@ -227,33 +227,37 @@ class Board:
 
     def try_own(self, post: Post) -> bool:
         """A child owns its post for life, so whoever else can own a taken post knows that the child is dead."""
-        return self._lock(2 * post.index, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return _Lock(self._file.fileno(), 2 * post.index, wait=False).take()
 
     def disown(self, post: Post) -> None:
-        self._lock(2 * post.index, fcntl.LOCK_UN)
+        _Lock(self._file.fileno(), 2 * post.index, wait=False).free()
 
     def still(self, post: Post, *, wait: bool) -> AbstractContextManager[bool]:
         """While this is held, the child cannot begin another body in a slot, so a stop never hits the wrong one."""
-        return self._locked(2 * post.index + 1, wait)
+        return _Lock(self._file.fileno(), 2 * post.index + 1, wait=wait)
 
     def counting(self) -> AbstractContextManager[bool]:
         """Shared processes take turns to claim the worker's slots."""
-        return self._locked(2 * len(self.posts), True)
+        return _Lock(self._file.fileno(), 2 * len(self.posts), wait=True)
 
-    @contextmanager
-    def _locked(self, byte: int, wait: bool) -> Iterator[bool]:
-        held = self._lock(byte, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        try:
-            yield held
-        finally:
-            self._lock(byte, fcntl.LOCK_UN)
 
-    def _lock(self, byte: int, command: int) -> bool:
+class _Lock:
+    """Entering it says whether it was had."""
+
+    def __init__(self, file: int, byte: int, *, wait: bool) -> None:
+        self._file, self._byte, self._command = file, byte, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)
+
+    def take(self) -> bool:
         try:
-            fcntl.lockf(self._file, command, 1, byte)
+            fcntl.lockf(self._file, self._command, 1, self._byte)
         except (BlockingIOError, PermissionError):
             return False
         return True
+
+    def free(self, *_: object) -> None:
+        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, self._byte)
+
+    __enter__, __exit__ = take, free
 
 
 def _number(value: float) -> float:
