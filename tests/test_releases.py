@@ -11,6 +11,7 @@ from locking import Entry, Gate, gate
 from orchestrator import Unavailable
 from orchestrator.models.live_migrations import AddIndexLive, LiveMigration
 from tests.app import tasks
+from tests.support import by_hand
 from tests.support.builds import forget_later_builds, later_build, migrate_with
 from tests.support.cluster import ROOT
 from tests.support.commands import ORCHESTRATOR, run
@@ -46,6 +47,29 @@ def test_neighbours_run_side_by_side_and_an_older_one_stops(upgrading, elsewhere
     with pytest.raises(Unavailable, match="too old"):
         tasks.add.enqueue(1)
     assert cluster.roles[-1].process.poll() is None
+
+
+@pytest.mark.parametrize("table", ["task", "attempt", "ticket"])
+def test_a_connection_goes_on_working_after_a_later_release_drops_a_column(empty, elsewhere, table):
+    def alter(change):
+        elsewhere.do(lambda: connection.cursor().execute(f"ALTER TABLE orchestrator_{table} {change}"))
+
+    def run_task(key):
+        handle = tasks.add.using(exclusive="A", key=key).enqueue(1)
+        assert by_hand.end(by_hand.start(by_hand.ticket_of(handle), lease)).state == "completed"
+
+    lease = by_hand.take_lease()
+    alter("ADD COLUMN outdated text")
+    try:
+        connection.close()
+        connection.cursor().execute("SET plan_cache_mode = force_generic_plan")  # as after a few calls
+        run_task("before")
+    finally:
+        alter("DROP COLUMN outdated")
+    try:
+        run_task("after")
+    finally:
+        connection.close()
 
 
 def test_the_gate_leaves_an_entry_with_unknown_fields_alone(redis, monkeypatch):

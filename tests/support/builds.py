@@ -20,7 +20,7 @@ class Migration(LiveMigration):
     operations = [migrations.AddField(model, "novelty", models.TextField(null=True)) for model in ("task", "attempt")]
 """
 CHANGES = {
-    "orchestrator/engine/sql/start.sql": ("pick.failures));", "pick.failures, 'novel'));"),
+    "orchestrator/engine/sql/start.sql": ("task.failures));", "task.failures, 'novel'));"),
     "orchestrator/engine/exchange.py": ("    failures: int\n", "    failures: int\n    novelty: str\n"),
     "locking/gate.py": ('"label": entry.label,', '"label": entry.label, "novelty": 1,'),
     "locking/lua/pick.lua": ("return reply(picks)", "local novelty = picks\nreturn reply(novelty)"),

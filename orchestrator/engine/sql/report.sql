@@ -7,9 +7,11 @@ BEGIN
     WITH sent AS (
         INSERT INTO orchestrator_message (
             process_id, kind, step_id, name, outcome, payload, error, error_type, error_reason)
-        SELECT step.process_id, 'outcome', step.id, work.id::text, state, result, error, error_type, error_reason
-        FROM unnest(_ended) work, LATERAL (
-            SELECT id, process_id FROM orchestrator_step WHERE target_id = work.id AND state = 'open' OFFSET 0) step
+        SELECT
+            step.process_id, 'outcome', step.id, (work).id::text, (work).state, (work).result, (work).error,
+            (work).error_type, (work).error_reason
+        FROM (SELECT unnest(_ended) AS work) ended, LATERAL (
+            SELECT id, process_id FROM orchestrator_step WHERE target_id = (work).id AND state = 'open' OFFSET 0) step
         RETURNING process_id
     )
     SELECT array_agg(DISTINCT process_id) INTO told FROM sent;
