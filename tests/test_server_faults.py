@@ -258,9 +258,8 @@ def test_a_backlog_drains_through_a_full_redis_and_health_names_it(cluster, head
         eventually(lambda: [check.name for check in check_health() if not check.ok] == ["redis"])
         assert (add.enqueue(1).result(60), processes.chain.enqueue(3).result(60) is not None) == (2, True)
         journal.open_latch("holder")
-        for handle in handles[
-            499::500
-        ]:  # a deadline for each stretch, which a stall misses and a slow machine does not
+        # A deadline for each stretch, which a stall misses and a slow machine does not.
+        for handle in handles[499::500]:
             handle.result(60)
     assert not Task.objects.exclude(state="completed").exists()
     eventually(lambda: not cluster.leftovers() and all(check.ok for check in check_health()))

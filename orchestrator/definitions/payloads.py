@@ -65,8 +65,6 @@ def most_bytes() -> int:
 
 def join(what: str, value: Any, zones: Zones = None, with_secrets: Any = None) -> str:
     """The text of a value whose parts have been inspected."""
-    if value is None and with_secrets is None:
-        return "null"
     if with_secrets is not None:
         return f"{join(what, value)}\n{json.dumps(zones)}\n{join(what, with_secrets)}"
     try:

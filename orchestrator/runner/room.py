@@ -28,7 +28,6 @@ from orchestrator.store import database
 T = TypeVar("T")
 
 _flush_c_streams = functools.partial(ctypes.CDLL(None).fflush, None)
-_twin_of_random = random.Random()
 present: ContextVar["Room | None"] = ContextVar("room", default=None)
 _is_importing = ContextVar("is_importing", default=False)
 
@@ -119,7 +118,7 @@ class Room:
             if self.defaults.owns_program:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                _seed_anew_if_used()
+                random.seed(int.from_bytes(os.urandom(16)))
             self.defaults.ambient.restore()
             with suppress(OSError):  # such as a full disk, which another child would meet too
                 sys.stdout.flush()
@@ -132,14 +131,6 @@ class Room:
         for loan in self._loans:
             loan.end()
             self.left_transaction_open |= loan.was_left_open
-
-
-def _seed_anew_if_used() -> None:
-    """Seeding is slow. A twin that has kept in step shows that no body has touched `random`."""
-    if random.random() != _twin_of_random.random():
-        seed = int.from_bytes(os.urandom(16))
-        random.seed(seed)
-        _twin_of_random.seed(seed)
 
 
 def forget_running_loop() -> bool:

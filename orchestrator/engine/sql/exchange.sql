@@ -4,7 +4,7 @@
 --
 -- `finish` and `start` judge row by row, and then each table is written once, since PostgreSQL spends more on setting a
 -- statement up than on a row. Those writes find their rows by `= ANY`: a join by `=` could be planned, while a table is
--- empty, as a scan of all of it.
+-- empty, as a scan of all of it. The two functions' `changes` are rows of tasks with only the columns that are written below.
 CREATE FUNCTION orchestrator_exchange(
     _endings jsonb, _picks bigint[], _lease bigint, _request bigint, _pid integer
 ) RETURNS json[] LANGUAGE plpgsql
