@@ -13,7 +13,7 @@ from django.db import ProgrammingError, connections, transaction
 
 from orchestrator.errors import Unavailable
 
-RELEASE = 2
+RELEASE = 3
 """Rises with each release. A database serves the newest that has migrated it, and the one before."""
 
 _SOURCE = "\n".join(each.read_text("utf-8") for each in sorted(Path(__file__).parents[1].rglob("sql/*.sql")))
