@@ -102,11 +102,14 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
         "unsynced tickets": Sync().sweep,
         "overdue picks": overdue_picks.sweep,
         "stale entries": Audit().sweep,
+    }
+    # These can take seconds, which neither a timer nor a rebuild of the gate may wait for.
+    housekeeping: dict[str, Sweep] = {
         "cycles": Cycles().sweep,
         "statistics": statistics.sweep,
         "retention": retention.Retention().sweep,
     }
-    lanes = [Lane(clock), Lane(gate)]
+    lanes = [Lane(clock), Lane(gate), Lane(housekeeping)]
     if settings().payload_storage:  # a storage can hang for minutes
         lanes.append(Lane({"orphaned files": orphaned_files.OrphanedFiles().sweep}))
     for lane in lanes:

@@ -10,8 +10,11 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import takewhile
 
+from django.db import Error
+
 from orchestrator.engine import endings, wakeups
 from orchestrator.engine.exchange import exchange
+from orchestrator.engine.halving import is_outage
 from orchestrator.line import repair
 from orchestrator.models import Claim, Message, Process, Reason, State, Step, Task, Ticket
 from orchestrator.models.step import WAITS_IN_HOLD
@@ -47,9 +50,18 @@ def break_a_cycle() -> bool:
         return False
     with database.own_transaction("REPEATABLE READ"):  # a cycle pieced together from two moments may be none
         graph = waits_for.load()
-    if cycle := _find_cycle(graph.needs, graph.held_up_by):
-        return _fail_youngest(graph, cycle)
-    return _pass_waiters(graph, _find_cycle(graph.needs, graph.behind))
+    for waits, cure in ((graph.held_up_by, _fail_youngest), (graph.behind, _pass_waiters)):
+        while cycle := _find_cycle(graph.needs, waits):
+            try:
+                return cure(graph, cycle)
+            except Error as error:  # a step that is locked or refused must not hide the other cycles
+                if is_outage(error):
+                    raise
+                logger.warning("A cycle between holds cannot be broken just now: %s", error)
+            for ticket in cycle:
+                graph.needs.pop(ticket, None)
+                waits.pop(ticket, None)
+    return False
 
 
 def _find_cycle(needs: Mapping[int, set[int]], waits: Mapping[int, set[int]]) -> list[int]:

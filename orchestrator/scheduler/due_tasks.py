@@ -4,23 +4,18 @@ from orchestrator.engine import wakeups
 from orchestrator.engine.enqueue import rejoin
 from orchestrator.models import State, Task
 from orchestrator.models.base import Now, seconds_until
-from orchestrator.store import database
+from orchestrator.scheduler.batches import Batches
 
-BATCH = 500
+_batches = Batches("due tasks", 500, sized_by=("resources", "inherited"), keeps_order=True)
 
 
 def sweep() -> bool:
     scheduled = Task.objects.filter(state=State.SCHEDULED, debounce=None).order_by("due_at", "id")
     next_due = scheduled.values_list(seconds_until("due_at"), flat=True)
-    delay, due = next_due.first(), []
+    delay, more = next_due.first(), False
     if delay is not None and delay <= 0:
-        with database.own_transaction():
-            # One at a time, or two schedulers would draw tickets out of order.
-            if database.try_transaction_lock("due tasks"):
-                unlocked = scheduled.filter(due_at__lte=Now()).select_for_update(skip_locked=True, no_key=True)
-                due = list(unlocked.only("resources", "inherited")[:BATCH])
-                rejoin(due)
+        more = _batches.sweep(scheduled.filter(due_at__lte=Now()).only("resources", "inherited"), rejoin)
         delay = next_due.first()
     if delay is not None:
         wakeups.tasks_due_in(delay)
-    return len(due) == BATCH
+    return more

@@ -1,92 +1,82 @@
 """Deletes what has outlived its use: work older than RETENTION, if that is set, and the rates' old starts."""
 
-import logging
-import time
 from datetime import timedelta
+from functools import partial
 from typing import Any
-from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
-from psycopg.errors import ReadOnlySqlTransaction
 
 from orchestrator.conf import settings
-from orchestrator.models import Confirmation, Operation, Process, Rate, RateStart, Reservation, Step, Task
-from orchestrator.models.base import Now
-from orchestrator.processes.control.deletion import delete
-from orchestrator.store import database
-
-logger = logging.getLogger(__name__)
+from orchestrator.models import Confirmation, Operation, Process, Rate, RateStart, Reservation, Step, Task, Work
+from orchestrator.models.base import Now, among
+from orchestrator.processes.control.deletion import delete, with_descendants
+from orchestrator.scheduler.batches import Batches
 
 EVERY = 5.0
-AFTER_AN_ERROR = 600.0
 BATCH = 500
-PROCESSES_IN_A_BATCH = 20
+PATIENCE = 60
+"""For one statement on a process with a long history."""
 
 
 class Retention:
     def __init__(self) -> None:
-        self._refused: dict[UUID, float] = {}
-        """Work that could not be deleted, and when to try it again."""
+        self._starts = Batches("rates' starts", 4 * BATCH, field="rate_id")
+        self._reservations = Batches("rates' reservations", BATCH, field="rate_id")
+        self._confirmations = Batches("old confirmations", BATCH, sized_by=("tasks", "processes"))
+        self._records = Batches("old records", BATCH)
+        self._tasks = Batches("old tasks", BATCH, patience=PATIENCE)
+        self._processes = Batches("old processes", 20, patience=PATIENCE)
+        self._has_steps_left = False
 
     def sweep(self) -> bool:
-        more = _forget_starts() | _forget_records()
-        if (retention := settings().retention) is None:
+        return self._forget_rates() | self._forget_records() | self._delete_work()
+
+    def _forget_rates(self) -> bool:
+        starts = RateStart.objects.filter(counts_until__lt=Now()).order_by("counts_until")
+        reservations = Reservation.objects.filter(at__lt=Now()).order_by("at")
+        return self._starts.sweep(starts, _delete_starts) | self._reservations.sweep(reservations, _delete_reservations)
+
+    def _forget_records(self) -> bool:
+        more = _delete_some(self._confirmations, Confirmation.objects.filter(at__lt=Now() - timedelta(days=1)))
+        retention = settings().retention if settings().record_retention is None else settings().record_retention
+        if retention is None:
             return more
-        cutoff = Now() - timedelta(seconds=retention)
-        self._refused = {id: until for id, until in self._refused.items() if until > time.monotonic()}
-        for model, most in ((Task, BATCH), (Process, PROCESSES_IN_A_BATCH)):
-            # A step goes with its process, unless a restart or a reset has made the process forget it.
-            is_on_its_own = Q(parent=None) | ~Exists(Step.objects.filter(id=OuterRef("id")))
-            old = model.objects.filter(is_on_its_own, finished_at__lt=cutoff).exclude(id__in=self._refused)
-            ids = list(old.order_by("finished_at").values_list("id", flat=True)[:most])
-            more |= self._delete(old, ids) or len(ids) == most
-        return more
+        old = Operation.objects.filter(target_name__isnull=False, at__lt=Now() - timedelta(seconds=retention))
+        return _delete_some(self._records, old) or more
 
-    def _delete(self, old: QuerySet[Any], ids: list[UUID]) -> bool:
-        """True if some are too large for one go. A batch that fails is halved, until the culprit is alone."""
-        try:
-            return bool(ids) and self._delete_unlocked(old, ids)
-        except Exception as error:
-            if database.is_broken() or isinstance(error.__cause__, ReadOnlySqlTransaction):
-                raise
-            if len(ids) > 1:
-                return self._delete(old, ids[: len(ids) // 2]) | self._delete(old, ids[len(ids) // 2 :])
-            logger.warning("%s is past its retention, but cannot be deleted: %s", ids[0], error)
-            self._refused[ids[0]] = time.monotonic() + AFTER_AN_ERROR
+    def _delete_work(self) -> bool:
+        if (retention := settings().retention) is None:
             return False
+        # A step goes with its process, unless a restart or a reset has made the process forget it.
+        is_on_its_own = Q(parent=None) | ~Exists(Step.objects.filter(id=OuterRef("id")))
+        more = self._has_steps_left = False
+        for model, batches in ((Task, self._tasks), (Process, self._processes)):
+            old = model.objects.filter(is_on_its_own, finished_at__lt=Now() - timedelta(seconds=retention))
+            more |= batches.sweep(old.order_by("finished_at").only("id"), partial(self._delete, model))
+        return more or self._has_steps_left
 
-    def _delete_unlocked(self, old: QuerySet[Any], ids: list[UUID]) -> bool:
-        with database.own_transaction():
-            locked = list(old.filter(id__in=ids).select_for_update(skip_locked=True).values_list("id", flat=True))
-            self._refused.update(dict.fromkeys(set(ids).difference(locked), time.monotonic() + EVERY))
-            steps = list(Task.objects.filter(parent__in=locked).values_list("id", flat=True)[:BATCH])
-            if len(steps) == BATCH:
-                delete(Task, steps)
-            else:
-                delete(old.model, locked)
-        return len(steps) == BATCH
-
-
-def _forget_records() -> bool:
-    Confirmation.objects.filter(at__lt=Now() - timedelta(days=1)).delete()
-    retention = settings().retention if settings().record_retention is None else settings().record_retention
-    if retention is None:
-        return False
-    old = Operation.objects.filter(target_name__isnull=False, at__lt=Now() - timedelta(seconds=retention))
-    ids = list(old.values_list("id", flat=True)[:BATCH])
-    return Operation.objects.filter(id__in=ids).delete()[0] == BATCH
+    def _delete(self, model: type[Work], works: list[Work]) -> None:
+        """Processes with many steps lose those first, a batch at a time."""
+        ids = [work.id for work in works]
+        steps = Task.objects.filter(parent__in=with_descendants(ids) if model is Process else [])
+        if len(some := list(steps.values_list("id", flat=True)[:BATCH])) == BATCH:
+            delete(Task, some)
+            self._has_steps_left = True
+        else:
+            delete(model, ids)
 
 
-def _forget_starts() -> bool:
-    expired = RateStart.objects.filter(counts_until__lt=Now()).order_by("counts_until")
-    batch = list(expired.values_list("counts_until", "rate_id")[: 10 * BATCH])
-    if batch:
-        expired.filter(counts_until__lte=batch[-1][0]).delete()
-        Reservation.objects.filter(at__lt=Now()).delete()
-        unused = Rate.objects.filter(id__in={rate for _, rate in batch})
-        with database.own_transaction():
-            locked = list(unused.select_for_update(skip_locked=True).values_list("id", flat=True))
-            Rate.objects.filter(id__in=locked).exclude(
-                id__in=RateStart.objects.filter(rate_id__in=locked).values("rate_id")
-            ).delete()
-    return len(batch) == 10 * BATCH
+def _delete_some(batches: Batches, rows: QuerySet[Any]) -> bool:
+    return batches.sweep(rows.only("id"), lambda batch: rows.filter(among("id", [row.id for row in batch])).delete())
+
+
+def _delete_reservations(batch: list[Reservation]) -> None:
+    Reservation.objects.filter(rate_id__in={each.rate_id for each in batch}, at__lte=batch[-1].at).delete()
+
+
+def _delete_starts(batch: list[RateStart]) -> None:
+    rates = {start.rate_id for start in batch}
+    RateStart.objects.filter(rate_id__in=rates, counts_until__lte=batch[-1].counts_until).delete()
+    locked = list(Rate.objects.filter(id__in=rates).select_for_update(skip_locked=True).values_list("id", flat=True))
+    in_use = RateStart.objects.filter(rate_id__in=locked).values("rate_id")
+    Rate.objects.filter(id__in=locked).exclude(id__in=in_use).delete()

@@ -2,21 +2,26 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
+from uuid import UUID
 
+from django.db import Error
 from django.db.models import Q
 
 from orchestrator.definitions.definition import Call
 from orchestrator.definitions.limits import storable
 from orchestrator.definitions.schedules import Timetable
 from orchestrator.engine import wakeups
+from orchestrator.engine.halving import is_lock_wait, short_transaction
 from orchestrator.models import Schedule
 from orchestrator.operations.schedules import unfinished
 from orchestrator.processes.control.starting import start_calls
+from orchestrator.scheduler.batches import Batches
 from orchestrator.scheduler.own_schedules import OwnSchedules
 from orchestrator.store import database, sealing, sql
 
-BATCH = 200
 LOOK_AGAIN_AFTER = timedelta(seconds=0.5)
 TIME_TO_CATCH_UP = timedelta(seconds=2)
 LATEST = timedelta(minutes=1)
@@ -27,8 +32,10 @@ MOVED = "next_at", "due_at", "last_at", "last_run", "is_backfilling", "skipped"
 class Schedules:
     def __init__(self) -> None:
         self._own = OwnSchedules()
+        self._batches = Batches("schedules", 200, sized_by=("arguments", "captured"), on_refusal=_show_refusal)
         self._swept_at: datetime | None = None
         self._up_since: datetime | None = None
+        self._has_ticked = False
 
     def sweep(self) -> bool:
         now, horizon = database.now(), timedelta(seconds=wakeups.horizon())
@@ -37,16 +44,14 @@ class Schedules:
         self._swept_at = now
         ours = Q(entry__isnull=False) | Q(name__in=self._own.keep_stored(now))
         waiting = Schedule.objects.filter(ours, due_at__isnull=False).order_by("due_at")
-        due_at, has_ticked = waiting.values_list("due_at", flat=True).first(), False
+        due_at, more, self._has_ticked = waiting.values_list("due_at", flat=True).first(), False, False
         if due_at and due_at <= now:
-            with database.own_transaction():
-                rows = list(waiting.filter(due_at__lte=now).select_for_update(skip_locked=True)[:BATCH])
-                self._tick(rows, now, max(self._up_since - horizon, now - LATEST))
-            has_ticked = bool(rows)
+            tick = partial(self._tick, now=now, missed_before=max(self._up_since - horizon, now - LATEST))
+            more = self._batches.sweep(waiting.filter(due_at__lte=now), tick)
             due_at = waiting.filter(due_at__gt=now).values_list("due_at", flat=True).first()
         if due_at:
             wakeups.sweep_in(wakeups.SCHEDULES, (due_at - now).total_seconds())
-        return has_ticked
+        return more or self._has_ticked  # a tick that was made up for may have another behind it
 
     def _tick(self, rows: list[Schedule], now: datetime, missed_before: datetime) -> None:
         running = unfinished(row.last_run for row in rows)
@@ -69,6 +74,14 @@ class Schedules:
             for row in rows
         }
         sql.call("move_schedules", json.dumps(changes, default=str))
+        self._has_ticked = True
+
+
+def _show_refusal(id: UUID, error: Exception) -> None:
+    """In `status`, `health` and the admin, until a tick succeeds. A wait for a lock is no fault of the schedule's."""
+    if not is_lock_wait(error):
+        with suppress(Error), short_transaction():
+            Schedule.objects.filter(id=id).update(error=storable(str(error), 2000))
 
 
 def _move_on(

@@ -1,8 +1,10 @@
 """Enters tickets that the gate may not know, and rebuilds the gate when Redis has lost data."""
 
 import logging
+from collections.abc import Callable, Sequence
 
 from locking.gate import ROOM_WHEN_FULL
+from orchestrator.engine.halving import Halves
 from orchestrator.errors import StaleWrite
 from orchestrator.line.repair import reconcile
 from orchestrator.models import Departure, Era, SyncState, Ticket
@@ -13,6 +15,7 @@ from orchestrator.store.redis_link import link
 logger = logging.getLogger(__name__)
 
 BATCH = 1000
+TIME_FOR_REFUSALS = 0.5
 # Far above any mark that a scheduler raised but did not live to commit.
 MARK_LEAP = 1_000_000
 
@@ -20,7 +23,7 @@ MARK_LEAP = 1_000_000
 class Sync:
     def __init__(self) -> None:
         self._after = 0
-        """While Redis is full, each batch goes on behind the tickets that the last one had to leave out."""
+        """Each batch goes on behind the tickets that the last one left unsynced, as when Redis is full."""
 
     def sweep(self) -> bool:
         state, era = SyncState.load(), Era.objects.values_list("number", flat=True).first() or 0
@@ -63,21 +66,34 @@ class Sync:
 
         with database.own_transaction():
             state.write(mark=mark, rebuilt_up_to=old[-1] if len(old) == BATCH else None)
-            # Whoever has a ticket locked has its task too, and must not be waited for.
-            unlocked = Ticket.objects.select_for_update(skip_locked=True)
-            synced = unlocked.filter(among("number", set(fresh) - left_out), synced=False).values_list(
-                "number", flat=True
-            )
-            # Not as a subquery: with statistics from an empty line, the planner would repeat it for every ticket.
-            flagged = Ticket.objects.filter(among("number", synced)).update(synced=True)
             if unsynced := left_out.difference(fresh):
                 Ticket.objects.filter(number__in=unsynced).update(synced=False)
-            Departure.objects.filter(among("number", gone)).delete()
-        if left_out and len(fresh) == BATCH:
+        # Only after the mark, which would show their loss.
+        flagged, forgotten = _each(sorted(set(fresh) - left_out), _flag), _each(gone, _forget)
+        if len(fresh) == BATCH and flagged < BATCH:
             self._after = fresh[-1]
-        return (
-            len(gone) == BATCH or (len(fresh) == BATCH and bool(flagged or left_out)) or state.rebuilt_up_to is not None
-        )
+        return (len(gone) == BATCH and forgotten > 0) or len(fresh) == BATCH or state.rebuilt_up_to is not None
+
+
+def _each(numbers: list[int], change: Callable[[Sequence[int]], int]) -> int:
+    """Returns how many rows it has changed. One that PostgreSQL refuses is left for the next sweep."""
+    counts: list[int] = []
+    halves = Halves[int](lambda number, error: logger.info("Ticket %s stays unsynced: %s", number, error), numbers)
+    halves.work(lambda some: counts.append(change(some)), TIME_FOR_REFUSALS)
+    return sum(counts)
+
+
+def _flag(numbers: Sequence[int]) -> int:
+    with database.own_transaction():
+        # Whoever has a ticket locked has its task too, and must not be waited for.
+        unlocked = Ticket.objects.select_for_update(skip_locked=True).filter(among("number", numbers), synced=False)
+        # Not as a subquery: with statistics from an empty line, the planner would repeat it for every ticket.
+        return Ticket.objects.filter(among("number", unlocked.values_list("number", flat=True))).update(synced=True)
+
+
+def _forget(numbers: Sequence[int]) -> int:
+    with database.own_transaction():
+        return Departure.objects.filter(among("number", numbers)).delete()[0]
 
 
 def start_rebuild(state: SyncState, **changes: int) -> None:

@@ -9,24 +9,30 @@ from orchestrator.engine.exchange import exchange
 from orchestrator.models import Intent, Process, Reason, State, Task
 from orchestrator.models.base import Now
 from orchestrator.processes.control.stopping import request_stop
-from orchestrator.store import database
+from orchestrator.scheduler.batches import Batches
 
-BATCH = 100
 UNSUPERVISED = Q(fence=None) | Q(runs_on__startswith=REMOTE, wish=None)
+
+_tasks, _processes = Batches("tasks' total timeouts", 100), Batches("processes' total timeouts", 50)
 
 
 def sweep() -> bool:
-    tasks = Task.objects.filter(UNSUPERVISED, deadline__lte=Now(), finished_at=None).order_by("deadline")
-    processes = Process.objects.filter(deadline__lte=Now(), finished_at=None, intent=None).order_by("deadline")
-    if not (tasks.exists() or processes.exists()):
-        return False
-    with database.own_transaction():
-        late_tasks = list(tasks.select_for_update(skip_locked=True, no_key=True)[:BATCH])
-        exchange([_timed_out(task) for task in late_tasks])
-        late_processes = list(processes.select_for_update(skip_locked=True, no_key=True)[:BATCH])
-        for process in late_processes:
-            request_stop(process, Intent.TIMEOUT)
-    return BATCH in (len(late_tasks), len(late_processes))
+    tasks = Task.objects.filter(UNSUPERVISED).only("total_timeout")
+    processes = Process.objects.filter(intent=None).defer("arguments", "captured", "error", "traceback")
+    more = False
+    for rows, batches, stop in ((tasks, _tasks, _fail_tasks), (processes, _processes, _stop_processes)):
+        late = rows.filter(deadline__lte=Now(), finished_at=None).order_by("deadline")
+        more |= late.exists() and batches.sweep(late, stop)
+    return more
+
+
+def _fail_tasks(tasks: list[Task]) -> None:
+    exchange([_timed_out(task) for task in tasks])
+
+
+def _stop_processes(processes: list[Process]) -> None:
+    for process in processes:
+        request_stop(process, Intent.TIMEOUT)
 
 
 def _timed_out(task: Task) -> Ending:

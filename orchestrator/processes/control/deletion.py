@@ -1,6 +1,6 @@
 """Deleting finished work, with all that belongs to it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 from uuid import UUID
 
@@ -25,9 +25,7 @@ from orchestrator.models import (
 def delete(model: type[Work], ids: Collection[UUID] | QuerySet[Any]) -> None:
     """The record of operations stays. The caller has a transaction, and has locked them."""
     if model is Process:
-        level, ids = list(ids), list(ids)
-        while level := list(Process.objects.filter(parent__in=level).values_list("id", flat=True)):
-            ids += level
+        ids = with_descendants(ids)
         delete(Task, Task.objects.filter(parent__in=ids).values("id"))
         orphans.delete_with_files(Message.objects.filter(process__in=ids))
         Step.objects.filter(process__in=ids).delete()
@@ -40,3 +38,10 @@ def delete(model: type[Work], ids: Collection[UUID] | QuerySet[Any]) -> None:
     name = Subquery(model.objects.filter(id=OuterRef("target_id")).values("name"))
     Operation.objects.filter(target_id__in=ids).update(target_name=name)
     orphans.delete_with_files(model.objects.filter(id__in=ids))
+
+
+def with_descendants(processes: Iterable[UUID]) -> list[UUID]:
+    level = ids = list(processes)
+    while level := list(Process.objects.filter(parent__in=level).values_list("id", flat=True)):
+        ids += level
+    return ids

@@ -1,6 +1,7 @@
 """Stalls that no decision could commit itself, and trying stalled processes again."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from uuid import UUID
 
@@ -11,14 +12,15 @@ from orchestrator import sentry
 from orchestrator.conf import settings
 from orchestrator.engine import endings, wakeups
 from orchestrator.engine.endings import cause_of
+from orchestrator.engine.halving import Halves
 from orchestrator.models import Intent, Message, Process, State
-from orchestrator.models.base import Clock
+from orchestrator.models.base import Clock, among
 from orchestrator.store import database, metrics
 
 logger = logging.getLogger(__name__)
 
 MOST_CRASHES = 3
-WOKEN_AT_ONCE = 1000
+BATCH = 1000
 DIED, OVERRAN, UNSTORABLE = (
     "The program that ran its code died",
     "Its code ran for over",
@@ -87,10 +89,18 @@ def tell(id: UUID, name: str, error: str, exception: BaseException | None, error
 
 
 def try_stalls_again() -> None:
-    """The code that decides them may just have changed."""
-    stalled = Process.objects.filter(state=State.STALLED)
-    first = list(stalled.values_list("id", flat=True)[:WOKEN_AT_ONCE])
-    if first:
-        state = Case(When(intent=None, then=Value(State.RUNNING)), default=Value(State.STOPPING))
-        stalled.update(state=state, due_at=Clock(), version=F("version") + 1)
-        wakeups.wake_processes(dict.fromkeys(first, 0))  # the sweeper finds the rest
+    """The code that decides them may just have changed. One that is locked or refused stays stalled."""
+    stalled = Process.objects.filter(state=State.STALLED).order_by("id")
+    state = Case(When(intent=None, then=Value(State.RUNNING)), default=Value(State.STOPPING))
+
+    def reopen(ids: Sequence[UUID]) -> None:
+        with database.own_transaction():
+            unlocked = stalled.filter(among("id", ids)).select_for_update(skip_locked=True, no_key=True)
+            locked = Process.objects.filter(among("id", unlocked.values_list("id", flat=True)))
+            locked.update(state=state, due_at=Clock(), version=F("version") + 1)
+
+    page = first = list(stalled.values_list("id", flat=True)[:BATCH])
+    while page:
+        Halves[UUID](lambda id, error: logger.warning("Process %s stays stalled: %s", id, error), page).work(reopen)
+        page = list(stalled.filter(id__gt=page[-1]).values_list("id", flat=True)[:BATCH])
+    wakeups.wake_processes(dict.fromkeys(first, 0))  # the sweeper finds the rest
