@@ -20,6 +20,8 @@ __all__ = ["BUNDLED_SITE", "DESCRIPTION", "add_commands", "execute", "main"]
 BUNDLED_SITE = "orchestrator.site.settings"
 DESCRIPTION = "Run and operate durable tasks and processes."
 SET_DJANGO_UP_THEMSELVES = ("run", "dev", "ticks")
+SERVE_THEMSELVES = (*SET_DJANGO_UP_THEMSELVES, "worker", "scheduler", "web", "flower", "migrate")
+"""These watch their own waits for PostgreSQL, or have none."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -39,7 +41,7 @@ def execute(arguments: Namespace) -> None:
     try:
         if arguments.command not in SET_DJANGO_UP_THEMSELVES:
             set_django_up()
-        with database.explained():
+        with database.explained(is_watched=arguments.command not in SERVE_THEMSELVES):
             status = getattr(import_module(f"orchestrator.cli.{module}"), function)(arguments)
     except (Refusal, OrchestratorError, ImproperlyConfigured) as error:
         complain(str(error))

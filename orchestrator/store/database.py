@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar, cast
@@ -23,6 +23,7 @@ from psycopg.conninfo import make_conninfo
 
 from orchestrator.conf import settings
 from orchestrator.errors import Unavailable
+from orchestrator.store import silence
 from orchestrator.store.functions import name_of
 
 logger = logging.getLogger(__name__)
@@ -171,10 +172,11 @@ def _refuse_half_a_database(name: str, connection: Any, **_: object) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """Turn a missing server or schema into a short error with its remedy."""
+def explained(*, is_watched: bool = True) -> Iterator[None]:
+    """Turn a missing or silent server, or a missing schema, into a short error with its remedy."""
     try:
-        yield
+        with _watched() if is_watched else nullcontext():
+            yield
     except Unavailable:
         raise
     except OUTAGES as error:
@@ -195,6 +197,19 @@ def explained() -> Iterator[None]:
         if not isinstance(error.__cause__, missing):
             raise
         raise Unavailable(OUT_OF_DATE) from error
+
+
+@contextmanager
+def _watched() -> Iterator[None]:
+    wrapper = connection()
+    if silence.watches_every_wait or silence.watch_statement in wrapper.execute_wrappers:
+        yield
+        return
+    wrapper.execute_wrappers.append(silence.watch_statement)
+    try:
+        yield
+    finally:  # not by position, since a receiver of connection_created may have added its own
+        wrapper.execute_wrappers.remove(silence.watch_statement)
 
 
 @contextmanager

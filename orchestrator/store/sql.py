@@ -7,6 +7,7 @@ from uuid import UUID
 from psycopg import OperationalError, errors, pq
 from pydantic_core import from_json
 
+from orchestrator.store import silence
 from orchestrator.store.database import connection
 from orchestrator.store.functions import name_of
 
@@ -48,7 +49,8 @@ def call_for_worker(function: str, *arguments: object) -> Any:
     with django.wrap_database_errors:
         quote = pq.Escaping(pgconn).escape_literal
         literals = b",".join([b"NULL" if each is None else quote(str(each).encode()) for each in arguments])
-        result = pgconn.exec_(f"{OWN_TRANSACTION}SELECT to_json({name_of(function)}(".encode() + literals + b"))")
+        with silence.Wait(django.connection, len(literals)):
+            result = pgconn.exec_(f"{OWN_TRANSACTION}SELECT to_json({name_of(function)}(".encode() + literals + b"))")
         if result.status != pq.ExecStatus.TUPLES_OK:
             state = result.error_field(pq.DiagnosticField.SQLSTATE)
             raise (_error_for(state.decode()) if state else OperationalError)(result.get_error_message())

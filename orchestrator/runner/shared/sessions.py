@@ -8,6 +8,7 @@ lives in a session keeps the connection with the attempt.
 import re
 import select
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import Composable
 
 from orchestrator.runner.sessions import driver_state, reset
+from orchestrator.store import silence
 from orchestrator.store.sql import OWN_TRANSACTION
 
 COMMENT = re.compile(r"^(\s*(--.*\n|/\*(?s:.*?)\*/))+")
@@ -43,15 +45,15 @@ class Pool:
         self.permits = {alias: threading.Semaphore(permits) for alias in connections}
         self.reserve = {alias: threading.Semaphore(RESERVE) for alias in connections}
         """For the second connection of an attempt that keeps one, which could wait for ever for a permit."""
-        self._idle: defaultdict[str, deque[tuple[Any, Any]]] = defaultdict(deque)
+        self._idle: defaultdict[str, deque[tuple[Any, Any, float]]] = defaultdict(deque)
 
     def take(self, wrapper: Any) -> Any:
         with suppress(IndexError):
             while True:
-                raw, wrapper.isolation_level = self._idle[wrapper.alias].pop()
+                raw, wrapper.isolation_level, idle_since = self._idle[wrapper.alias].pop()
                 news = select.poll()
                 news.register(raw.fileno(), select.POLLIN)
-                if not news.poll(0):
+                if idle_since > silence.last_cut_at and not news.poll(0):
                     return raw
                 raw.close()  # an idle session hears only of its own end
         return None
@@ -61,7 +63,7 @@ class Pool:
         with suppress(psycopg.Error):
             is_resting = raw.pgconn.transaction_status == TransactionStatus.IDLE and raw.autocommit
             if is_resting and len(idle) < self.most_idle and reset(raw):
-                idle.append((raw, wrapper.isolation_level))
+                idle.append((raw, wrapper.isolation_level, time.monotonic()))
                 return True
         return False
 

@@ -23,6 +23,7 @@ from django.db import Error, connections
 
 from orchestrator import sentry
 from orchestrator.definitions import versions
+from orchestrator.patches import psycopg_waits
 from orchestrator.processes.control.stalls import try_stalls_again
 from orchestrator.store import database
 from orchestrator.store.redis_link import link
@@ -47,6 +48,7 @@ MEND_POOL_EVERY = 0.1
 
 def run_worker(name: str, queues: Sequence[str], slots: Slots, lifespan: Lifespan) -> int:
     database.prepare_for_workers()
+    psycopg_waits.install()
     billiard.set_start_method("fork", force=True)  # children share the board, and on macOS they would be spawned
     warnings.simplefilter("ignore", SecurityWarning)  # about running as root, with advice for another command
     warnings.filterwarnings("ignore", r"\s*In Celery 5.1")  # at each reconnect, about tasks that we do not have

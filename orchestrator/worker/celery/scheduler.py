@@ -7,6 +7,7 @@ import threading
 
 from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
 
+from orchestrator.patches import psycopg_waits
 from orchestrator.scheduler.beat import run_beat
 from orchestrator.store import database
 from orchestrator.worker.celery import host
@@ -23,6 +24,7 @@ SLOTS = 2
 
 def run_scheduler(name: str) -> int:
     database.prepare_for_workers()
+    psycopg_waits.install()
     beat_pid = os.fork()
     if beat_pid == 0:
         _be_beat(name)
