@@ -18,6 +18,7 @@ from orchestrator.store import files
 from tests.app import private, tasks
 from tests.support import journal
 from tests.support.commands import fetch, free_port
+from tests.support.storages import stored_files
 from tests.support.waiting import eventually
 
 LARGE = "é" + "large " * 900_000
@@ -97,18 +98,18 @@ def test_they_go_with_their_work_and_orphans_are_swept(place, cli, elsewhere):
     process.signal("go", LARGE)
     assert process.result(90) == [LARGE, LARGE, LARGE, LARGE[:100], LARGE]
     assert max(len(each.arguments + (each.result or "")) for each in Task.objects.all()) < 1000
-    assert all((b"large" in files.read(each)) == isinstance(place, Folder) for each in files.own_paths())
+    assert all((b"large" in files.read(each, 0)) == isinstance(place, Folder) for each in stored_files())
     cli("purge", process.id)
-    assert files.own_paths() == []
+    assert stored_files() == []
 
     with elsewhere.transaction():
         slow = elsewhere.do(lambda: tasks.echo.enqueue(LARGE))
-        uncommitted = files.own_paths()
+        uncommitted = stored_files()
         with transaction.atomic():
             tasks.echo.enqueue(LARGE)
             transaction.set_rollback(True)
-        assert len(files.own_paths()) == 2
-        eventually(lambda: files.own_paths() == uncommitted)
+        assert len(stored_files()) == 2
+        eventually(lambda: stored_files() == uncommitted)
     assert slow.result(60) == LARGE
 
 

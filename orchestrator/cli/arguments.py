@@ -44,6 +44,8 @@ def _add_roles(command: Command) -> None:
 
     reencrypt = command("reencrypt", "reencrypt:main", "Rewrite stored values under the first of ENCRYPTION_KEYS.")
     reencrypt.add_argument("--json", action="store_true")
+    adopt = command("adopt-files", "adopt_files:main", "Say that no other copy of the database uses PAYLOAD_STORAGE.")
+    adopt.add_argument("--yes", action="store_true")
     worker = role("worker", "Run tasks. SIGTERM drains it; a second one, or SIGQUIT, hands its work back.")
     worker.add_argument("-c", "--concurrency", type=_positive, default=machine.cores(), metavar="N", help="slots")
     worker.add_argument("--io-slots", type=_io_slots, default=200, metavar="N", help="io_bound bodies at once")

@@ -1,15 +1,17 @@
-"""Deletes the files in PAYLOAD_STORAGE to which no row refers."""
+"""The files in PAYLOAD_STORAGE to which no row refers."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from django.db.models import QuerySet
 
 from orchestrator.conf import settings
+from orchestrator.engine import copies
 from orchestrator.models.base import is_in_a_file
 from orchestrator.models.sealed_columns import FILE_COLUMNS
-from orchestrator.store import database, files, sealing
+from orchestrator.store import database, files, sealing, storage
+from orchestrator.store.files import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -27,30 +29,40 @@ WHERE pg_visible_in_snapshot(transaction, pg_current_snapshot()) IS NOT FALSE AN
 """
 
 
-def among(paths: Collection[str], *, were_in_use: bool = False) -> set[str]:
+def among(paths: Iterable[str], own: Writer) -> set[str]:
+    """The number of another folder's transaction means nothing here."""
     names = [name for path in paths if (name := sealing.FILE_NAME.fullmatch(path))]
     columns = (
         [name[0] for name in names],
         [sealing.reference_to(name[0]) for name in names],
-        [None if were_in_use else name["transaction"] for name in names],
+        [name["transaction"] if folder_of(name[0]) == own.folder else None for name in names],
     )
     with database.connection().cursor() as cursor:
         cursor.execute(ORPHANS, columns)
         return {path for (path,) in cursor.fetchall()}
 
 
-def delete_with_files(rows: QuerySet[Any]) -> None:
-    """A file stays while a copy of its reference does, as in the history of a process that shared the task."""
+def folder_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def delete_rows(rows: QuerySet[Any]) -> set[str]:
+    """Returns the files that they referred to."""
     columns = FILE_COLUMNS[rows.model] if settings().payload_storage else ()
     references = (each for name in columns for each in rows.filter(is_in_a_file(name)).values_list(name, flat=True))
-    if paths := set(filter(None, map(sealing.path_of, references))):
-        database.after_commit(lambda: _delete_unused(paths))
+    paths = set(filter(None, map(sealing.path_of, references)))
     rows.delete()
+    return paths
 
 
-def _delete_unused(paths: Collection[str]) -> None:
+def delete_unused(paths: Collection[str]) -> None:
+    """Ahead of the sweep. A file stays while a process that shared its task has the reference in its history."""
+    if not paths or storage.is_hanging():
+        return
     try:
-        for path in among(paths, were_in_use=True):
-            files.storage().delete(path)
+        own = files.writer()
+        users = {folder: copies.users_of(folder, own) for folder in set(map(folder_of, paths))}
+        for path in among((path for path in paths if not users[folder_of(path)].may_refer_to(path)), own):
+            files.delete(path)
     except Exception as error:
         logger.warning("The files of deleted work are left for the sweep: %s", error)

@@ -11,6 +11,7 @@ from orchestrator.models.code_version import CodeVersion
 from orchestrator.models.confirmation import Confirmation
 from orchestrator.models.context import Context
 from orchestrator.models.era import Era
+from orchestrator.models.incarnation import Incarnation
 from orchestrator.models.line import Claim, Departure, Holding, Ticket
 from orchestrator.models.merged_call import MergedCall
 from orchestrator.models.message import Message

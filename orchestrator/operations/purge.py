@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+from orchestrator.engine import orphans
 from orchestrator.errors import InvalidState
 from orchestrator.models import FINAL, Work
 from orchestrator.operations.record import By, operation, require
@@ -15,4 +16,5 @@ def purge(model: type[Work], id: UUID, by: By) -> None:
             require(work, "purge", *FINAL)
             if work.parent_id:  # a retry of that would otherwise run it again from the start
                 raise InvalidState(f"Cannot purge {work}: it is a step, and goes with its process.")
-        delete(model, [id])
+        if paths := delete(model, [id]):
+            database.after_commit(lambda: orphans.delete_unused(paths))

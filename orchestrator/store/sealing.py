@@ -22,7 +22,9 @@ Text = TypeVar("Text", str, str | None)
 
 ENCRYPTED, IN_A_FILE, ESCAPED = "~e:", "~f:", "~p:"
 HEAD = re.compile(r"(~[efp]:)([0-9]{1,10}):([0-9a-f]{8}|):")
-FILE_NAME = re.compile(r".*/(?P<transaction>[0-9]+)-(?P<size>[0-9]+)-(?P<key>[0-9a-f]*)-[0-9a-f]{24}")
+FILE_NAME = re.compile(
+    r".*/(?P<transaction>[0-9]+)-(?P<size>[0-9]+)-(?P<key>[0-9a-f]*)-(?P<writer>[0-9a-f]{8})[0-9a-f]{16}"
+)
 LARGE = 512 * 1024
 
 
@@ -59,7 +61,7 @@ def unseal(sealed: Text) -> Text:
         return rest
     key = cipher.key_with(key_id) if key_id else None
     try:
-        content = files.read(rest) if kind == IN_A_FILE else base64.b64decode(rest)
+        content = files.read(rest, int(size)) if kind == IN_A_FILE else base64.b64decode(rest)
         plain = key.decrypt(content) if key else content
         if len(plain) == int(size):
             return plain.decode(errors="surrogatepass")

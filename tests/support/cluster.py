@@ -106,6 +106,7 @@ class Cluster:
         self.stack = stack
         self.folder = Path(folder)
         self.options = options
+        self.variables = {}
         self.roles = []
         self.working_folder = ROOT
         self.redis = Redis.from_url(stack.redis.url, decode_responses=True)
@@ -125,7 +126,7 @@ class Cluster:
     def environment(self, **more):
         options = {f"ORCHESTRATOR_{name}": str(value) for name, value in self.options.items()}
         own = {"DJANGO_SETTINGS_MODULE": "tests.settings", "PYTHONPATH": str(ROOT)}
-        return {**os.environ, **self.stack.environment, **options, **own, **more}
+        return {**os.environ, **self.stack.environment, **options, **self.variables, **own, **more}
 
     def start(self, role, *arguments, **environment):
         log = self.folder / f"{role}-{len(self.roles)}.log"

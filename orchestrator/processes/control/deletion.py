@@ -22,22 +22,23 @@ from orchestrator.models import (
 )
 
 
-def delete(model: type[Work], ids: Collection[UUID] | QuerySet[Any]) -> None:
-    """The record of operations stays. The caller has a transaction, and has locked them."""
+def delete(model: type[Work], ids: Collection[UUID] | QuerySet[Any]) -> set[str]:
+    """The record of operations stays. The caller has a transaction, and has locked them. Returns their files."""
+    paths: set[str] = set()
     if model is Process:
         ids = with_descendants(ids)
-        delete(Task, Task.objects.filter(parent__in=ids).values("id"))
-        orphans.delete_with_files(Message.objects.filter(process__in=ids))
+        paths |= delete(Task, Task.objects.filter(parent__in=ids).values("id"))
+        paths |= orphans.delete_rows(Message.objects.filter(process__in=ids))
         Step.objects.filter(process__in=ids).delete()
     else:
         Heartbeat.objects.filter(attempt__in=Attempt.objects.filter(task__in=ids).values("id")).delete()
         Attempt.objects.filter(task__in=ids).delete()
         BulkTarget.objects.filter(bulk_id__in=ids).delete()
     MergedCall.objects.filter(run_id__in=ids).delete()
-    orphans.delete_with_files(Context.objects.filter(id__in=ids))
+    paths |= orphans.delete_rows(Context.objects.filter(id__in=ids))
     name = Subquery(model.objects.filter(id=OuterRef("target_id")).values("name"))
     Operation.objects.filter(target_id__in=ids).update(target_name=name)
-    orphans.delete_with_files(model.objects.filter(id__in=ids))
+    return paths | orphans.delete_rows(model.objects.filter(id__in=ids))
 
 
 def with_descendants(processes: Iterable[UUID]) -> list[UUID]:
