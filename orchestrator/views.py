@@ -9,6 +9,7 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -35,6 +36,7 @@ HISTOGRAMS = {
 }
 
 
+@never_cache
 @login_not_required
 def metrics(request: HttpRequest) -> HttpResponse:
     token, user = settings().metrics_token, getattr(request, "user", None)

@@ -2,10 +2,12 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
-from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponse
+from django.core.exceptions import PermissionDenied, SuspiciousOperation
+from django.core.handlers.exception import response_for_exception
+from django.http import Http404, HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.views.decorators.cache import never_cache
 
 from orchestrator.admin.once import answer_to_a_repeat, token_of
 from orchestrator.errors import Unreadable
@@ -51,18 +53,20 @@ class Console(admin.ModelAdmin):  # type: ignore[type-arg]
         """As `admin_view`. While it runs, links lead to this site, of the several that a project may have."""
 
         def on_this_site(request: HttpRequest, **arguments: Any) -> HttpResponse:
-            self.require_view(request)
             token = show.site.set(self.admin_site.name)
             try:
+                self.require_view(request)
                 may_repeat = request.method == "POST" and self.has_operate_permission(request)
                 response = (may_repeat and answer_to_a_repeat(request)) or function(request, **arguments)
                 return response.render() if isinstance(response, TemplateResponse) else response
             except Unreadable as error:
                 return HttpResponse(str(error), "text/plain; charset=utf-8", 503)
+            except (Http404, PermissionDenied, SuspiciousOperation) as error:  # or the reply would skip never_cache
+                return response_for_exception(request, error)
             finally:
                 show.site.reset(token)
 
-        return self.admin_site.admin_view(on_this_site)
+        return never_cache(self.admin_site.admin_view(on_this_site))  # a project's site may override admin_view
 
     def get_urls(self) -> list[URLPattern]:
         return [path("", self.view(self.changelist_view), name=f"orchestrator_{self.opts.model_name}_changelist")]

@@ -10,6 +10,7 @@ from django.contrib.auth.decorators import login_not_required
 from django.db import connections
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import URLPattern, re_path
+from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI
 from ninja.errors import ValidationError
@@ -122,7 +123,7 @@ def _guarded(
             return _answer_to(request, error)
 
     guarded._non_atomic_requests = set(connections)  # type: ignore[attr-defined]  # a wait must hold no transaction
-    return csrf_exempt(login_not_required(guarded))
+    return never_cache(csrf_exempt(login_not_required(guarded)))
 
 
 def _key_of(request: HttpRequest) -> ApiKey:
