@@ -19,6 +19,10 @@ STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 NO_BRACKETS = bytes(set(range(256)) - STEPS.keys())
 
 
+class LengthRequired(Exception):
+    pass
+
+
 def most_bytes() -> int:
     """JSON's escapes can make a small payload three times as long."""
     return payloads.most_bytes() + 3 * PAYLOAD_BYTES
@@ -29,9 +33,7 @@ def read(request: Any, limit: int) -> Any:
     too_large = payloads.TooLarge(f"The body is over the limit of {limit:,} bytes.")
     if declared_size(request) > limit:
         raise too_large
-    # Django takes a chunked body for an empty one.
-    is_chunked = "Transfer-Encoding" in request.headers and request.META.get("wsgi.input_terminated")
-    stream, body, nesting = request.META["wsgi.input"] if is_chunked else request, bytearray(), _Nesting()
+    stream, body, nesting = _stream_of(request), bytearray(), _Nesting()
     try:
         while chunk := stream.read(CHUNK):
             body += chunk
@@ -39,11 +41,24 @@ def read(request: Any, limit: int) -> Any:
             if len(body) > limit:
                 raise too_large
             nesting.follow(chunk)
+        if len(body) < declared_size(request):
+            raise ValueError(f"The body ended after {len(body):,} of its {declared_size(request):,} bytes.")
         return json.loads(body) if body.strip() else {}
     except RecursionError:
         raise payloads.too_deep("The body") from None
     except (json.JSONDecodeError, UnicodeDecodeError, OSError) as error:
         raise ValueError(f"The body is not JSON: {error}.") from None
+
+
+def _stream_of(request: HttpRequest) -> Any:
+    """Under WSGI, Django takes a body with no declared size for an empty one."""
+    if declared_size(request) or "wsgi.input" not in request.META:
+        return request
+    if request.META.get("wsgi.input_terminated"):
+        return request.META["wsgi.input"]
+    if "Transfer-Encoding" in request.headers:
+        raise LengthRequired("This web server cannot read a chunked body. Send it with a Content-Length.")
+    return request
 
 
 def declared_size(request: HttpRequest) -> int:

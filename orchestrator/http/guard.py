@@ -46,6 +46,7 @@ ERRORS: list[tuple[Any, int, str]] = [
     (Forbidden, 403, "FORBIDDEN"),
     (NotFound, 404, "NOT_FOUND"),
     (InvalidState, 409, "INVALID_STATE"),
+    (bodies.LengthRequired, 411, "LENGTH_REQUIRED"),
     (TooLarge, 413, "TOO_LARGE"),
     (Rejected, 422, "REJECTED"),
     ((ValidationError, TypeError, ValueError), 422, "BAD_INPUT"),

@@ -225,4 +225,4 @@ class Answer(BaseModel):
     result: Any
 
 
-ERRORS: dict[Any, type[BaseModel]] = dict.fromkeys((401, 403, 404, 409, 413, 422, 503), Error)
+ERRORS: dict[Any, type[BaseModel]] = dict.fromkeys((401, 403, 404, 409, 411, 413, 422, 503), Error)

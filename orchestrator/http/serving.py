@@ -2,6 +2,7 @@
 
 import io
 import queue
+import select
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +43,13 @@ class _Turn:
 
 def taking_turns(application: Callable[..., Iterable[bytes]]) -> Callable[..., Iterable[bytes]]:
     def serve(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        environ["gunicorn.socket"].settimeout(TIME_TO_SEND)  # for each read of the body, whoever reads it
+        try:
+            return serve_in_turn(environ, start_response)
+        finally:
+            environ["gunicorn.socket"].settimeout(None)
+
+    def serve_in_turn(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         try:
             _receive_small_body(environ)
         except OSError:
@@ -60,9 +68,7 @@ def taking_turns(application: Callable[..., Iterable[bytes]]) -> Callable[..., I
 def _receive_small_body(environ: dict[str, Any]) -> None:
     """Before its turn, or a few clients that stall would hold up all the others."""
     if 0 < (size := int(environ.get("CONTENT_LENGTH") or 0)) <= SMALL_BODY:
-        environ["gunicorn.socket"].settimeout(TIME_TO_SEND)
         environ["wsgi.input"] = io.BytesIO(environ["wsgi.input"].read(size))
-        environ["gunicorn.socket"].settimeout(None)
 
 
 class Desk:
@@ -125,9 +131,11 @@ def patience(seconds: float) -> Iterator[float]:
 
 def is_connected(request: HttpRequest) -> bool:
     """False only if the server can tell that the client has gone."""
-    try:
-        return bool(socket.socket.recv(request.META["gunicorn.socket"], 1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
-    except (KeyError, BlockingIOError):
+    if (client := request.META.get("gunicorn.socket")) is None:
         return True
-    except OSError:
+    try:
+        readable = select.poll()
+        readable.register(client, select.POLLIN)
+        return not readable.poll(0) or bool(socket.socket.recv(client, 1, socket.MSG_PEEK))
+    except (OSError, ValueError):
         return False
