@@ -242,3 +242,17 @@ def test_the_description_has_each_input_and_schemathesis_finds_no_fault(running,
                 check=True,
             )
     assert "Traceback" not in web.output()
+
+
+def test_a_201_says_where_its_run_is(caller):
+    start = {"name": tasks.add.name, "input": {"a": 1}}
+    one, batch = caller.post("/api/v1/runs", json=start), caller.post("/api/v1/runs/batch", json={"runs": [start] * 2})
+    assert caller.get(one.headers["Location"]).json()["id"] == one.json()["id"]
+    assert caller.get(batch.headers["Location"]).json()["id"] == batch.json()["runs"][0]["id"]
+
+
+def test_head_is_answered_as_get_is(caller):
+    id = caller.start("near.counter", LATER).json()["id"]
+    for path in ("openapi.json", "runs", "why", f"runs/{id}", f"runs/{id}/steps", f"runs/{id}/why", "runs/nothing"):
+        head, get = caller.head(f"/api/v1/{path}"), caller.get(f"/api/v1/{path}")
+        assert (head.status_code, head.headers["Content-Type"]) == (get.status_code, "application/json"), path

@@ -191,3 +191,11 @@ def test_a_result_that_is_too_deep_to_read_fails_its_task(worker):
     body = f'{{"taskId": "{running["taskId"]}", "status": "COMPLETED", "outputData": {"[" * 200}'
     assert worker.post("/conductor/api/tasks", content=body).status_code == 413
     assert "nested deeper" in handle.error
+
+
+def test_a_head_of_a_poll_starts_nothing(worker):
+    handle = remote.ping.enqueue()
+    assert worker.head("/conductor/api/tasks/poll/batch/far.ping?count=5").status_code == 200
+    assert worker.head("/conductor/api/tasks/poll/far.ping").status_code == 204
+    assert handle.attempts == 0
+    worker.report(*worker.poll("far.ping"))

@@ -67,6 +67,18 @@ def poll_one(request: Request, name: str, workerid: str = "", domain: str = "") 
     return JsonResponse(tasks[0]) if tasks else HttpResponse(status=204)
 
 
+@api.api_operation(["HEAD"], "tasks/poll/batch/{path:name}")
+def look_at_batch(request: Request, name: str) -> HttpResponse:
+    """A HEAD could not carry a task, so it answers as a poll that finds none."""
+    return poll_batch(request, name, count=0)
+
+
+@api.api_operation(["HEAD"], "tasks/poll/{path:name}")
+def look_at_one(request: Request, name: str) -> HttpResponse:
+    _poll(request, name, "", "", count=0, seconds=0)
+    return HttpResponse(status=204)
+
+
 @api.post("tasks")
 def report(request: Request, body: Result) -> HttpResponse:
     return HttpResponse(body.taskId, "text/plain", headers=_report(request, body))

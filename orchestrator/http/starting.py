@@ -4,6 +4,7 @@ import difflib
 from typing import Any
 
 from django.http import JsonResponse
+from django.utils.encoding import escape_uri_path
 
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Call, Definition
@@ -20,7 +21,7 @@ from orchestrator.runner import middleware
 def start(request: Request, body: schemas.Start) -> JsonResponse:
     """Start a task or a process."""
     (run,) = _start(request, [_call(request, body, {})], body.reason)
-    return JsonResponse(run, status=200 if run["is_repeat"] else 201)
+    return JsonResponse(run) if run["is_repeat"] else JsonResponse(run, status=201, headers=_location(request, run))
 
 
 def start_many(request: Request, body: schemas.Batch) -> JsonResponse:
@@ -35,7 +36,13 @@ def start_many(request: Request, body: schemas.Batch) -> JsonResponse:
             error.args = (f"Item {index}: {error}",)
             raise
     reasons = "; ".join(dict.fromkeys(each.reason for each in body.runs if each.reason))
-    return JsonResponse({"runs": _start(request, calls, reasons)}, status=201)
+    runs = _start(request, calls, reasons)
+    return JsonResponse({"runs": runs}, status=201, headers=_location(request, runs[0]) if runs else None)
+
+
+def _location(request: Request, run: dict[str, Any]) -> dict[str, str]:
+    """Under whatever prefix the project has included the API."""
+    return {"Location": f"{escape_uri_path(request.path.removesuffix('/batch'))}/{run['id']}"}
 
 
 def _start(request: Request, calls: list[Call], reason: str) -> list[dict[str, Any]]:

@@ -16,6 +16,8 @@ api = new_api("orchestrator-api", title="Orchestrator", version="1")
 def _route(method: str, route: str, view: Any, responses: dict[int, Any]) -> None:
     add = getattr(api, method)(route, response=responses | schemas.ERRORS, operation_id=view.__name__)
     add(view)
+    if method == "get":
+        api.api_operation(["HEAD"], route, response=responses, include_in_schema=False)(view)
 
 
 def describe(request: Request) -> JsonResponse:
@@ -23,7 +25,7 @@ def describe(request: Request) -> JsonResponse:
     return JsonResponse(openapi.with_inputs(json.loads(json.dumps(document)), starting.startable(request)))
 
 
-api.get("openapi.json", include_in_schema=False)(describe)
+api.api_operation(["GET", "HEAD"], "openapi.json", include_in_schema=False)(describe)
 _route("post", "runs", starting.start, {200: schemas.Started, 201: schemas.Started})
 _route("post", "runs/batch", starting.start_many, {201: schemas.StartedBatch})
 _route("get", "runs", reading.find, {200: schemas.Page})
