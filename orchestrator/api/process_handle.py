@@ -12,6 +12,7 @@ from orchestrator.diagnosis import replaying
 from orchestrator.diagnosis.blockers import Blocker, blockers_of
 from orchestrator.diagnosis.waits import BY_STEP, PROCESS_FIELDS, waits_of
 from orchestrator.models import Process, State, Step, Task, Ticket
+from orchestrator.models.base import among
 from orchestrator.operations import foresight, processes
 from orchestrator.operations.record import By, NothingToDo
 from orchestrator.processes.replay.records import WORK, Kind
@@ -26,6 +27,18 @@ class StepInfo(NamedTuple):
     """Of the task or the child process."""
     kind: str
     due_at: datetime | None
+
+
+class StepPlace(NamedTuple):
+    """Orders a process's steps as it reached them."""
+
+    position: int
+    turn: int
+    number: int
+
+    def later_steps(self) -> Q:
+        later_turn = Q(turn__gt=self.turn) | Q(turn=self.turn, number__gt=self.number)
+        return Q(position__gt=self.position) | Q(position=self.position) & later_turn
 
 
 class ProcessHandle(Handle[R]):
@@ -49,28 +62,32 @@ class ProcessHandle(Handle[R]):
     @property
     def steps(self) -> list[StepInfo]:
         """Its tasks, children, waits and holds, in the order in which it reached them."""
-        steps = self._steps().filter(kind__in=(*BY_STEP, Kind.HOLD))
+        return list(self._listed_steps().values())
+
+    def _listed_steps(self, matching: Q | None = None, limit: int | None = None) -> dict[StepPlace, StepInfo]:
+        steps = self._steps().filter(matching or Q(), kind__in=(*BY_STEP, Kind.HOLD))
         shown = Case(
             When(state=State.COMPLETED, ticket__isnull=False, then=Value("holding")),
             default="state",
             output_field=TextField(),
         )
-        targets = steps.filter(state="open").values("target_id")
+        rows = list(steps.values_list("name", shown, "target_id", "kind", "due_at", *StepPlace._fields)[:limit])
+        are_open = among("id", [target for _, state, target, *_ in rows if target and state == "open"])
         live: dict[Any, str] = {
             id: state
             for model in (Task, Process)
-            for id, state in model.objects.filter(id__in=targets).values_list("id", "state")
+            for id, state in model.objects.filter(are_open).values_list("id", "state")
         }
-        return [
-            StepInfo(
+        return {
+            StepPlace(*place): StepInfo(
                 name,
                 live.get(target, "waiting") if state == "open" else state,
                 str(target) if target else None,
                 kind,
                 due_at,
             )
-            for name, state, target, kind, due_at in steps.values_list("name", shown, "target_id", "kind", "due_at")
-        ]
+            for name, state, target, kind, due_at, *place in rows
+        }
 
     @property
     def waiting_for(self) -> str | None:
@@ -136,7 +153,7 @@ class ProcessHandle(Handle[R]):
         processes.move_timer(self._id, By(reason), name, at, after_start)
 
     def _steps(self) -> QuerySet[Step]:
-        return Step.objects.filter(process=self._id).order_by("position", "turn", "number")
+        return Step.objects.filter(process=self._id).order_by(*StepPlace._fields)
 
     def _waiting_holds(self) -> QuerySet[Step]:
         return self._steps().filter(ticket__in=Ticket.objects.filter(holding=False).values("number"))

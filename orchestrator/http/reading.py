@@ -4,20 +4,20 @@ from contextlib import suppress
 from typing import Annotated, Any
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from ninja import Query
 from pydantic import BaseModel, Field
 
 from orchestrator.api import lookup
 from orchestrator.api.lookup import AnyHandle
-from orchestrator.api.process_handle import ProcessHandle
+from orchestrator.api.process_handle import ProcessHandle, StepPlace
 from orchestrator.definitions import payloads, registry, typed
 from orchestrator.definitions.limits import shown
 from orchestrator.diagnosis.why import Root, explain
 from orchestrator.errors import InvalidState, NotFound
 from orchestrator.http import schemas, serving
 from orchestrator.http.guard import Request, require, require_key_in_use, scrubbed
-from orchestrator.models import ApiKey, Process, State, Step, Task, Work
+from orchestrator.models import ApiKey, Process, State, Task, Work
 from orchestrator.operations.selection import Selection
 from orchestrator.store import sealing
 
@@ -43,6 +43,11 @@ class Filter(BaseModel):
 class PagedFilter(Filter):
     limit: int = Field(50, ge=1, le=schemas.MOST_LISTED)
     after: UUID | None = Field(None, description="The last page's `next`.")
+
+
+class StepPage(BaseModel):
+    limit: int | None = Field(None, ge=1, le=schemas.MOST_LISTED)
+    after: str | None = Field(None, pattern=r"^[0-9]{1,9}(\.[0-9]{1,9}){2}$", description="The last page's `next`.")
 
 
 def handle_for(request: Request, ability: str, id: str) -> AnyHandle:
@@ -86,13 +91,21 @@ def read(request: Request, id: str, wait: Annotated[str, Query(description="Seco
     }
 
 
-def steps(request: Request, id: str) -> Any:
-    """A process's steps, in the order in which it reached them."""
+def steps(request: Request, id: str, page: Query[StepPage]) -> Any:
+    """A process's steps, in the order in which it reached them. Over 10,000 come only in pages."""
     if not isinstance(handle := handle_for(request, "read", id), ProcessHandle):
         raise InvalidState("A task has no steps.")
-    rows = Step.objects.filter(process=handle._id, task__isnull=False).exclude(task__regex=request.key.names_regex)
-    hidden = set(map(str, rows.values_list("target_id", flat=True))) if request.key.is_restricted else set()
-    return {"items": [each._asdict() for each in handle.steps if each.id not in hidden]}
+    matching = StepPlace(*map(int, page.after.split("."))).later_steps() if page.after else Q()
+    if request.key.is_restricted:
+        matching &= Q(task=None) | Q(task__regex=request.key.names_regex)
+    limit = page.limit or (schemas.MOST_LISTED if page.after else schemas.MOST_STEPS_UNPAGED)
+    found = list(handle._listed_steps(matching, limit + 1).items())
+    if len(found) > limit and not (page.limit or page.after):  # such a caller may not look at `next`
+        raise ValueError(f"It has over {limit:,} steps. Send `limit`, and then each reply's `next` as `after`.")
+    return {
+        "items": [step._asdict() for _, step in found[:limit]],
+        "next": ".".join(map(str, found[limit - 1][0])) if len(found) > limit else None,
+    }
 
 
 def find(request: Request, filter: Query[PagedFilter]) -> Any:

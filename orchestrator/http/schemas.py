@@ -10,6 +10,7 @@ from orchestrator.definitions import typed
 
 MOST_IN_A_BATCH = 10_000
 MOST_LISTED = 1000
+MOST_STEPS_UNPAGED = 10_000
 LONGEST_WAIT = 300.0
 
 State = Literal["scheduled", "waiting", "running", "paused", "stalled", "stopping", "completed", "failed", "canceled"]
@@ -124,6 +125,7 @@ class Run(Summary):
 
 class Steps(BaseModel):
     items: list[Step]
+    next: str | None = Field(description="Send it as `after` for the next page.")
 
 
 class Hop(BaseModel):
