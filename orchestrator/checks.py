@@ -89,9 +89,8 @@ def _cautions() -> Iterator[checks.CheckMessage]:
     for name, cache in django_settings.CACHES.items():
         locations = cache.get("LOCATION", "")
         urls = locations.replace(";", ",").split(",") if isinstance(locations, str) else locations
-        if "redis" in cache.get("BACKEND", "").lower() and _redis_database(settings().redis_url) in map(
-            _redis_database, urls
-        ):
+        is_redis = any(server in cache.get("BACKEND", "").lower() for server in ("redis", "valkey"))
+        if is_redis and _redis_database(settings().redis_url) in map(_redis_database, urls):
             yield checks.Warning(
                 f"The cache {name!r} uses the orchestrator's Redis database, which cache.clear() would empty.",
                 "Give one of them another database number.",

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-SHAPE = "it must look like redis://host:6379/0, or start with rediss://, unix:// or sentinel://"
-SCHEME = re.compile(r"(?P<tls>rediss)?(?:redis)?\+?(?P<kind>sentinel|unix|socket)?")
+SHAPE = "it must look like redis://host:6379/0, or start with rediss://, valkey://, valkeys://, unix:// or sentinel://"
+SCHEME = re.compile(r"(?:(?:redis|valkey)(?P<tls>s)?)?\+?(?P<kind>sentinel|unix|socket)?")
 # The orchestrator sets these itself, since its waits and its recovery depend on them.
 IGNORED = {
     "decode_responses", "health_check_interval", "max_connections", "protocol", "retry_on_error", "retry_on_timeout",
@@ -77,7 +77,7 @@ def parse(url: str) -> Address:
         raise ValueError("only sentinel:// can have several hosts. Redis Cluster is not supported")
     for name in query:
         raise ValueError(
-            f"the option {name} needs rediss://"
+            f"the option {name} needs rediss:// or valkeys://"
             if name.startswith("ssl_") and not scheme["tls"]
             else f"the option {name} is not supported"
         )

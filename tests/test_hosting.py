@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.test import Client
 from redis import Redis
 
-from orchestrator import machine
+from orchestrator import machine, redis_address
 from orchestrator.checks import check_settings
 from orchestrator.conf import settings as own_settings
 from orchestrator.local import programs
@@ -87,7 +87,7 @@ def test_options_in_the_url_and_a_platforms_variables(cluster, configure, cli):
     tls = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
     start_redis(cluster, *tls)
     options = "ssl_cert_reqs=CERT_NONE&health_check_interval=30&socket_timeout=0.1&decode_responses=False"
-    route = use(cluster, configure, f"rediss://127.0.0.1:{port}/1?{options}")
+    route = use(cluster, configure, f"valkeys://127.0.0.1:{port}/1?{options}")
     route.update(WEB_CONCURRENCY="auto", FLOWER_PORT="tcp://10.0.0.1:5555", CELERY_RESULT_BACKEND="django-db", PORT="x")
     flower_port = free_port()
     cluster.start("flower", "--bind", f":{flower_port}", FLOWER_BASIC_AUTH="a:b", **route)
@@ -114,6 +114,17 @@ def test_a_url_that_cannot_work_is_refused(configure, url, cause):
     with pytest.raises(ImproperlyConfigured, match=cause) as refusal:
         own_settings()
     assert "hunter" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["redis://u:p@h:1/2", "rediss://h?ssl_cert_reqs=none", "rediss+sentinel://a,b/main/1"])
+def test_valkeys_schemes_mean_the_same(url):
+    assert redis_address.parse(url.replace("redis", "valkey")) == redis_address.parse(url)
+
+
+def test_a_valkey_cache_in_our_database_is_named(configure, settings):
+    configure(REDIS_URL="redis://localhost/2")
+    settings.CACHES = {"default": {"BACKEND": "django_valkey.cache.ValkeyCache", "LOCATION": "valkey://localhost/2"}}
+    assert "orchestrator.W003" in [each.id for each in check_settings()]
 
 
 @pytest.mark.parametrize("fault", ["no channels", "a replica"])
