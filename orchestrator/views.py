@@ -74,7 +74,7 @@ class _Metrics(Collector):
 
 
 def _gauges() -> Iterator[Metric]:
-    backlog = link().tolerate(link().gate.backlog)
+    backlog = link().tolerate(lambda: link().gate.backlog())
     yield GaugeMetricFamily(
         "orchestrator_redis_up", "Without Redis, runnable and blocked are unknown", backlog is not None
     )

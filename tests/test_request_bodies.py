@@ -41,7 +41,9 @@ def runserver():
 @pytest.mark.parametrize("length", [{}, {"Content-Length": "0"}])
 def test_runserver_refuses_a_chunked_body(login, runserver, length):
     handle, headers = echo.enqueue(1), {**login, **length, "Transfer-Encoding": "chunked"}
-    runserver.request("POST", f"/api/v1/runs/{handle.id}/complete", b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY), headers)
+    runserver.request(
+        "POST", f"/api/v1/runs/{handle.id}/complete", b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY), headers
+    )
     assert runserver.getresponse().status == 411
     assert handle.state == "waiting"
 
