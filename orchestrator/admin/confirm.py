@@ -1,6 +1,7 @@
 """The page between choosing an operation and doing it."""
 
 import time
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from orchestrator.models import Confirmation, Task, Work
 from orchestrator.operations import actions, bulk, confirmations
 from orchestrator.operations.confirmations import COLUMNS
 from orchestrator.operations.record import By
+from orchestrator.operations.selection import Selection, conditions_of
 from orchestrator.templatetags.orchestrator_admin import action_title, page_of, text
 
 MEANINGS = {
@@ -45,9 +47,15 @@ LOOK_FIRST = "Nothing was done yet. Check what would happen, and confirm again."
 
 
 def confirm(
-    admin: Console, request: HttpRequest, action: str, rows: QuerySet[Any], only: Work | None = None
+    admin: Console,
+    request: HttpRequest,
+    action: str,
+    rows: QuerySet[Any],
+    selections: Iterable[Selection] = (),
+    *,
+    only: Work | None = None,
 ) -> HttpResponse:
-    """For `only` that work, or for the rows that match when the page is first shown."""
+    """For `only` that work, or for the rows that match when the page is first shown, as `selections` say."""
     admin.require_operate(request)
     submitted, sent, fixed = request.POST.get("submitted"), sent_token(request), None
     if only:
@@ -56,13 +64,7 @@ def confirm(
         messages.warning(request, TOO_OLD)
         submitted = "preview"
     if fixed is None:
-        still: dict[str, Any] = {
-            name: request.GET.get(name, "").strip() or None for name in ("at_step", "error", "cause")
-        }
-        still.update(
-            states=list(filter(None, request.GET.getlist("state"))), cause=still["cause"] and int(still["cause"])
-        )
-        fixed = confirmations.store(confirmations.fix_targets(action, [rows], still))
+        fixed = confirmations.store(confirmations.fix_targets(action, [rows], conditions_of(selections)))
     ids = confirmations.targets_of(fixed).get(rows.model, [])
     only = only or (
         rows.model.objects.filter(id=ids[0]).defer("arguments", "result").first() if len(ids) == 1 else None
@@ -118,7 +120,7 @@ def _act(admin: Console, fixed: Confirmation, only: Work | None, who: By, option
     action = fixed.action or ""
     if only is None:
         return Outcome(page_of(Task(id=bulk.start(fixed, who, options))), f"{action_title(action)}: begun.")
-    (effect,) = bulk.apply_if_matching(action, type(only), [only.id], who, options, fixed.still or {})
+    (effect,) = actions.apply_if_matching(action, type(only), [only.id], who, options, fixed.still or {})
     url = admin.list_url() if action == "purge" else page_of(only)
     if effect.is_refused:
         raise InvalidState(effect.note)

@@ -51,4 +51,4 @@ class FailureAdmin(Console):
             raise Http404 from None
         if action not in OFFERED.get(state, ()):
             raise Http404
-        return confirm(self, request, action, group.of(Process if kind == "process" else Task))
+        return confirm(self, request, action, group.of(Process if kind == "process" else Task), [group])

@@ -39,7 +39,7 @@ class OverviewAdmin(Console):
 
     def _why(self, request: HttpRequest) -> HttpResponse:
         term = request.GET.get("q", "").replace("\0", "")[:500]
-        found = explain(search(model.objects.all(), term) for model in (Task, Process))
+        found = explain(search(request, model.objects.all(), term) for model in (Task, Process))
         return self.page(
             request, "why", "Why is it waiting?", live=True, term=term, found=found, roots=found.merged()[:20]
         )

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from uuid import UUID
 
 from django.contrib import admin, messages
+from django.contrib.admin.views.main import ERROR_FLAG, IGNORED_PARAMS, PAGE_VAR, SEARCH_VAR
 from django.db.models import QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern, path
@@ -19,6 +20,7 @@ from orchestrator.admin.forms import StartForm
 from orchestrator.admin.once import Outcome, act_once
 from orchestrator.api import lookup
 from orchestrator.definitions import payloads
+from orchestrator.definitions.limits import shown
 from orchestrator.diagnosis.why import explain
 from orchestrator.errors import NotFound
 from orchestrator.models import Context, Message, Operation, Process, State, Work
@@ -31,6 +33,7 @@ from orchestrator.templatetags import orchestrator_admin as show
 
 MOST_ROWS = 50
 LARGE = "arguments", "result", "captured"
+NO_CONDITIONS = {*IGNORED_PARAMS, PAGE_VAR, ERROR_FLAG} - {SEARCH_VAR}
 
 
 class WorkAdmin(Console):
@@ -45,7 +48,7 @@ class WorkAdmin(Console):
         return self.model.objects.defer(*LARGE, "inherited").order_by("-id")  # type: ignore[no-any-return]
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
-        return filters.search(queryset, search_term), False
+        return filters.search(request, queryset, search_term), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         with suppress(ValueError):
@@ -136,7 +139,7 @@ class WorkAdmin(Console):
         rows = self.get_queryset(request).filter(id=id)
         if self.model not in ACTIONS.get(action, ()):
             raise Http404
-        return confirm(self, request, action, rows, work) if (work := rows.first()) else self._gone(request, id)
+        return confirm(self, request, action, rows, only=work) if (work := rows.first()) else self._gone(request, id)
 
     def _start(self, request: HttpRequest) -> HttpResponse:
         def start() -> Outcome:
@@ -160,7 +163,13 @@ class WorkAdmin(Console):
 def actions_for(model: type[Work]) -> list[Any]:
     def make(action: str) -> Any:
         def run(model_admin: WorkAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
-            return confirm(model_admin, request, action, rows)
+            selections = filters.applied(request)
+            # Django's list also takes any lookup, such as state__in, and ignores a search that it finds invalid.
+            given = {name for name, value in request.GET.items() if value.strip()}
+            if unchecked := given - {*selections, *NO_CONDITIONS}:
+                messages.error(request, f"Nothing was done: an action cannot check {shown(min(unchecked))}.")
+                return HttpResponseRedirect(request.get_full_path())
+            return confirm(model_admin, request, action, rows, selections.values())
 
         run.__name__ = action
         return admin.action(run, permissions=["operate"], description=show.action_title(action))

@@ -20,7 +20,7 @@ from orchestrator.models.base import among
 from orchestrator.operations import actions, bulk, confirmations
 from orchestrator.operations.bulk import Tally
 from orchestrator.operations.record import By, refusal
-from orchestrator.operations.selection import Selection
+from orchestrator.operations.selection import Selection, conditions_of, selections_in
 
 RENAMED = {"signal_name": "name", "signal_key": "key"}
 LEFT_TO_A_DECISION = ("refresh", "resume")
@@ -41,8 +41,7 @@ def main(arguments: Namespace) -> int:
     if selection.ids and not arguments.dry_run:
         return _on_ids(action, selection, by, options, arguments.json)
     querysets = [rows for rows in selection.querysets() if selection.ids or rows.model in actions.ACTIONS[action]]
-    still = {name: getattr(selection, name) for name in ("states", "at_step", "error", "cause")}
-    fixed = confirmations.fix_targets(action, querysets, still)
+    fixed = confirmations.fix_targets(action, querysets, conditions_of([selection]))
     fixed.options = json.dumps(options)
     count = sum(map(len, confirmations.targets_of(fixed).values()))
     if arguments.dry_run:
@@ -84,18 +83,24 @@ def _as_previewed(arguments: Namespace, selection: Selection, by: By, given: dic
             is_now or options[name] == (value.isoformat() if isinstance(value, datetime) else value)
         ):
             raise Refusal(f"`{name}` differs from that dry run's. Leave it out, or make a new dry run.")
-    if not selection.is_everything:  # it can only narrow the targets
+    if selection != Selection():  # it can only narrow the targets
         among_them = [
             selection.of(model).filter(among("id", ids)) for model, ids in confirmations.targets_of(fixed).items()
         ]
         narrowed = confirmations.fix_targets(arguments.command, among_them, {})
         fixed.tasks, fixed.processes = narrowed.tasks, narrowed.processes
+        fixed.still = conditions_of([*selections_in(fixed.still or {}), selection])
     id, _ = confirmations.once(fixed.id, lambda: str(bulk.start(fixed, by, options)))
     _in_bulk(UUID(id), arguments.json)
 
 
 def _on_ids(action: str, selection: Selection, by: By, options: dict[str, Any], as_json: bool) -> int:
-    effects = [each for id, model in list(selection) for each in actions.apply(action, model, [id], by, options)]
+    still = conditions_of([selection])
+    effects = [
+        each
+        for id, model in list(selection)
+        for each in actions.apply_if_matching(action, model, [id], by, options, still)
+    ]
     matched = {each.id for each in effects}
     effects += [refusal(id, "It does not match the filter.") for id in selection.ids or () if id not in matched]
     if as_json:

@@ -1,13 +1,15 @@
 """The operations by name, for the faces that choose one at run time."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from django.db import OperationalError, transaction
+from psycopg.errors import DeadlockDetected, LockNotAvailable
 
 from orchestrator.conf import settings
 from orchestrator.definitions import payloads
@@ -17,6 +19,7 @@ from orchestrator.errors import InvalidState, NotFound
 from orchestrator.models import Process, Task, Work
 from orchestrator.operations import foresight, processes, purge, tasks, timers
 from orchestrator.operations.record import By, Effect, refusal
+from orchestrator.operations.selection import still_matching
 from orchestrator.store import database
 
 ACTIONS: dict[str, dict[type[Work], Callable[..., str | Effect | None]]] = {
@@ -37,19 +40,30 @@ ACTIONS: dict[str, dict[type[Work], Callable[..., str | Effect | None]]] = {
 }
 MOMENTS = "at", "run_after"
 DURATIONS = "after_start", "timeout", "heartbeat_timeout", "total_timeout"
+LOCK_WAIT, LOCK_WAIT_IN_BULK = 5.0, 0.25
+LOCKED = "An open transaction has it locked. Try again when that has ended."
+MOVED_ON = "It no longer matches the filter."
 
 
-def apply(action: str, model: type[Work], ids: Sequence[UUID], by: By, options: Mapping[str, Any]) -> list[Effect]:
-    """`options` are plain JSON, with moments as ISO 8601 text. A refusal changes nothing, and stops no other."""
-    if (action, model) == ("move-timer", Process):
-        return timers.move_timers(ids, by, **_decode(options))
-    effects = []
-    for id in ids:
-        try:
-            effects.append(apply_to_one(action, model, id, by, options))
-        except (InvalidState, NotFound, TypeError, ValueError) as error:
-            effects.append(refusal(id, str(error)))
-    return effects
+def apply_if_matching(
+    action: str,
+    model: type[Work],
+    ids: list[UUID],
+    by: By,
+    options: Mapping[str, Any],
+    still: Mapping[str, Any],
+    lock_wait: float = LOCK_WAIT,
+) -> list[Effect]:
+    """Locks the targets, and acts on those that meet the conditions `still`.
+
+    A refusal changes nothing, and stops no other. `options` are plain JSON, with moments as ISO 8601 text.
+    """
+    with database.explained(), database.atomic():
+        database.limit_lock_waits(lock_wait)
+        busy = _lock(model, ids)
+        matching = still_matching(model, [id for id in ids if id not in busy], still)
+        effects = _apply(action, model, matching, by, options)
+    return effects + [refusal(id, LOCKED if id in busy else MOVED_ON) for id in sorted(set(ids).difference(matching))]
 
 
 def apply_to_one(action: str, model: type[Work], id: UUID, by: By, options: Mapping[str, Any]) -> Effect:
@@ -60,17 +74,13 @@ def apply_to_one(action: str, model: type[Work], id: UUID, by: By, options: Mapp
     return note if isinstance(note, Effect) else Effect(id, True, note or "")
 
 
-def try_out(action: str, model: type[Work], ids: Sequence[UUID], options: Mapping[str, Any]) -> list[Effect]:
+def try_out(
+    action: str, model: type[Work], ids: list[UUID], options: Mapping[str, Any], still: Mapping[str, Any]
+) -> list[Effect]:
     """The real thing, rolled back. So a preview cannot differ from the operation."""
-    try:
-        with database.atomic():
-            database.limit_lock_waits()
-            effects = apply(action, model, ids, By(), options)
-            transaction.set_rollback(True, using=settings().database)
-    except OperationalError:
-        if database.is_broken():
-            raise
-        return [refusal(id, "Not tried: one of its batch is locked by an open transaction.") for id in ids]
+    with database.atomic():
+        effects = apply_if_matching(action, model, ids, By(), options, still, LOCK_WAIT_IN_BULK)
+        transaction.set_rollback(True, using=settings().database)
     return effects
 
 
@@ -99,6 +109,40 @@ def in_words(options: Mapping[str, Any]) -> list[str]:
         for name, value in _decode(options).items()
         if name in (*MOMENTS, *DURATIONS) and value is not None
     ]
+
+
+def _lock(model: type[Work], ids: list[UUID]) -> set[UUID]:
+    """Returns those that another transaction keeps locked."""
+    rows = model.objects.filter(id__in=ids).order_by("id").values_list("id", flat=True)
+    with _SkipIfLocked(), database.atomic():
+        list(rows.select_for_update(no_key=True))
+        return set()
+    taken = set(rows.select_for_update(no_key=True, skip_locked=True))
+    return set(rows) - taken
+
+
+def _apply(action: str, model: type[Work], ids: list[UUID], by: By, options: Mapping[str, Any]) -> list[Effect]:
+    if (action, model) == ("move-timer", Process) and ids:
+        with _SkipIfLocked(), database.atomic():
+            return timers.move_timers(ids, by, **_decode(options))
+        return [refusal(id, LOCKED) for id in ids]
+    return [_effect_on(action, model, id, by, options) for id in ids]
+
+
+def _effect_on(action: str, model: type[Work], id: UUID, by: By, options: Mapping[str, Any]) -> Effect:
+    try:
+        with _SkipIfLocked():  # such as one of its steps. Each operation has a savepoint of its own.
+            return apply_to_one(action, model, id, by, options)
+    except (InvalidState, NotFound, TypeError, ValueError) as error:
+        return refusal(id, str(error))
+    return refusal(id, LOCKED)
+
+
+class _SkipIfLocked(AbstractContextManager[None]):
+    """Leaves the block when it cannot get a lock."""
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        return isinstance(error, OperationalError) and isinstance(error.__cause__, LockNotAvailable | DeadlockDetected)
 
 
 def _decode(options: Mapping[str, Any]) -> dict[str, Any]:

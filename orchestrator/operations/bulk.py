@@ -20,10 +20,9 @@ from orchestrator.definitions.ids import new_id
 from orchestrator.engine.enqueue import enqueue
 from orchestrator.errors import PollAgain
 from orchestrator.line.gate import CONTROL
-from orchestrator.models import BulkTarget, Confirmation, Process, Task, Work
+from orchestrator.models import BulkTarget, Confirmation, Process, Task
 from orchestrator.operations import actions, confirmations
-from orchestrator.operations.record import By, Effect, record, refusal, system_user
-from orchestrator.operations.selection import Selection
+from orchestrator.operations.record import By, Effect, record, system_user
 from orchestrator.runner.current import current
 from orchestrator.store import database
 
@@ -32,6 +31,7 @@ BATCH = 50
 BATCH_OF_TIMERS = 1000
 WORK_FOR = 0.25
 REST_FOR = 0.05
+REST_FOR_LOCKED = 1.0
 MOST_CHANGES = 10
 
 
@@ -60,7 +60,8 @@ def preview(fixed: Confirmation, options: Mapping[str, Any], go_on: Callable[[Ta
     tally = Tally(total=sum(map(len, targets.values())))
     for model, ids in targets.items():
         for start in range(0, len(ids), _batch(action)):
-            for effect in actions.try_out(action, model, list(map(UUID, ids[start : start + _batch(action)])), options):
+            batch = list(map(UUID, ids[start : start + _batch(action)]))
+            for effect in actions.try_out(action, model, batch, options, fixed.still or {}):
                 tally.add(effect.applied, effect.note)
                 tally.changes += effect.changes[: MOST_CHANGES - len(tally.changes)]
             if not go_on(tally):
@@ -102,41 +103,36 @@ def _run(
     action: str, options: dict[str, Any], reason: str, actor: str, total: int, still: dict[str, Any]
 ) -> dict[str, int]:
     attempt, rest_at = current(), time.monotonic() + WORK_FOR
-    targets, done = BulkTarget.objects.filter(bulk_id=attempt.task_id), attempt.context.get("done", 0)
-    database.limit_lock_waits()
+    by, saved = By(reason, actor, UUID(attempt.task_id)), attempt.context.get()
+    done, after = saved.get("done", 0), saved.get("after")
+    targets = BulkTarget.objects.filter(bulk_id=attempt.task_id)
     pending = targets.filter(applied=None).order_by("target_id").values_list("is_process", "target_id")
-    while batch := list(pending[: _batch(action)]):
+    while batch := list((pending.filter(target_id__gt=after) if after else pending)[: _batch(action)]):
         effects: list[Effect] = []
         for is_process, run in groupby(batch, key=lambda each: each[0]):
             model, ids = Process if is_process else Task, [id for _, id in run]
-            effects += apply_if_matching(action, model, ids, By(reason, actor, UUID(attempt.task_id)), options, still)
-        alike = sorted((each.applied, actions.in_general(each.note), each.id) for each in effects)
+            effects += actions.apply_if_matching(action, model, ids, by, options, still, actions.LOCK_WAIT_IN_BULK)
+        # A locked target stays pending, and gets another turn after all the others.
+        alike = sorted(
+            (each.applied, actions.in_general(each.note), each.id) for each in effects if each.note != actions.LOCKED
+        )
         for (applied, note), same in groupby(alike, key=lambda each: each[:2]):
             targets.filter(target_id__in=[each[2] for each in same]).update(applied=applied, note=note)
-        done += len(batch)
+        done, after = done + len(alike), str(batch[-1][1])
         attempt.progress(done, total, action)
-        if done < total and time.monotonic() > rest_at:
-            attempt.context.apply(lambda values: values.update(done=done))  # noqa: B023
-            raise PollAgain(REST_FOR)
+        if time.monotonic() > rest_at:
+            break
+    if pending.exists():
+        attempt.context.apply(lambda values: values.update(done=done, after=after if batch else None))
+        raise PollAgain(REST_FOR if batch else REST_FOR_LOCKED)
     tally = tally_of(UUID(attempt.task_id))
     return {"applied": tally.applied, "refused": tally.refused}
-
-
-def apply_if_matching(
-    action: str, model: type[Work], ids: list[UUID], by: By, options: Mapping[str, Any], still: Mapping[str, Any]
-) -> list[Effect]:
-    matching = ids
-    if any(each not in (None, []) for each in still.values()):
-        list(model.objects.filter(id__in=ids).select_for_update(no_key=True).order_by("id").values_list("id"))
-        matching = list(Selection(ids=ids, **still).of(model).order_by("id").values_list("id", flat=True))
-    moved_on = [refusal(id, "It no longer matches the filter.") for id in set(ids).difference(matching)]
-    return actions.apply(action, model, matching, by, options) + moved_on
 
 
 def _batch(action: str) -> int:
     return BATCH_OF_TIMERS if action == "move-timer" else BATCH
 
 
-# Retries are for a target that a caller keeps locked.
+# Retries are for outages, and for conditions that only a newer scheduler can read.
 DEFINITION = InternalDefinition(_run, NAME, (), {"atomic": True, "retries": 100, "backoff": 0.05, "crash_retries": 100})
 registry.register(DEFINITION, internal=True)

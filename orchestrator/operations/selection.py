@@ -1,8 +1,9 @@
 """Finding tasks and processes."""
 
 import heapq
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from django.db.models import BinaryField, F, Func, Q, QuerySet
 
 from orchestrator.definitions import registry
 from orchestrator.definitions.durations import seconds_or_moment
-from orchestrator.definitions.limits import check_name, check_stored_name, shown
+from orchestrator.definitions.limits import check_name, check_stored_name, shown, storable
 from orchestrator.definitions.options import check_key, check_labels
 from orchestrator.models import Process, State, Step, Task, Work
 from orchestrator.models.line import resource_key
@@ -22,6 +23,8 @@ from orchestrator.store import sealing
 
 W = TypeVar("W", bound=Work)
 PAGE = 1000
+FOR_GOOD = "ids", "kind", "before", "part_of_name"
+"""The conditions that work cannot stop meeting."""
 
 
 @dataclass
@@ -45,6 +48,8 @@ class Selection:
     """Of a group of failures."""
     ids: list[UUID] | None = None
     kind: str | None = None
+    part_of_name: str | None = None
+    """Of a name that this code declares."""
 
     def __post_init__(self) -> None:
         for name in ("name", "at_step", "changed", "unchanged", "error"):
@@ -81,6 +86,10 @@ class Selection:
             "id__in": self.ids,
         }
         rows = model.objects.filter(**{name: value for name, value in conditions.items() if value is not None})
+        if self.part_of_name is not None:
+            rows = rows.filter(
+                name__in=[each for each in registry.names() if self.part_of_name.lower() in each.lower()]
+            )
         if self.labels:
             rows = rows.exclude(labels={})  # as in the index
         if self.error is not None or self.cause is not None:
@@ -110,6 +119,39 @@ class Selection:
 
     def _pages(self, model: type[Work]) -> Iterator[tuple[UUID, type[Work]]]:
         return ((id, model) for page in pages_of(self.of(model), PAGE) for id in page)
+
+
+def conditions_of(selections: Iterable[Selection]) -> dict[str, Any]:
+    """All that these ask of work, as JSON for `still_matching`.
+
+    Each condition is a key, which the previous release can read too. A second one of a kind, or one that jsonb
+    would refuse, is a JSON text under `also`.
+    """
+    conditions: dict[str, Any] = {}
+    for selection in selections:
+        for name, value in vars(selection).items():
+            if name in FOR_GOOD or value in (None, [], {}):
+                continue
+            if name in conditions or (isinstance(value, str) and value != storable(value)):
+                conditions.setdefault("also", []).append(json.dumps({name: value}))
+            else:
+                conditions[name] = value
+    return conditions
+
+
+def selections_in(conditions: Mapping[str, Any]) -> list[Selection]:
+    first = {name: value for name, value in conditions.items() if name != "also"}
+    return [Selection(**each) for each in (first, *map(json.loads, conditions.get("also", ())))]
+
+
+def still_matching(model: type[Work], ids: list[UUID], conditions: Mapping[str, Any]) -> list[UUID]:
+    selections = [each for each in selections_in(conditions) if each != Selection()]
+    if not selections:
+        return ids
+    rows = model.objects.filter(id__in=ids)
+    for selection in selections:
+        rows &= selection.of(model)
+    return list(rows.order_by("id").values_list("id", flat=True))
 
 
 def mentions(column: str, text: str) -> Q:

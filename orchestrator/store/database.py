@@ -226,10 +226,10 @@ def own_transaction(isolation: str = "READ COMMITTED") -> Iterator[None]:
         yield
 
 
-def limit_lock_waits() -> None:
+def limit_lock_waits(seconds: float = 1) -> None:
     """For the rest of the transaction."""
     with connection().cursor() as cursor:
-        cursor.execute("SET LOCAL lock_timeout = '1s'")
+        cursor.execute(f"SET LOCAL lock_timeout = {round(seconds * 1000)}")
 
 
 def try_transaction_lock(name: str) -> bool:
