@@ -3,15 +3,19 @@
 import json
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from uuid import UUID
 
 import httpx
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 import orchestrator
 from orchestrator.http import bodies
-from orchestrator.models import ApiKey, Operation, Task
+from orchestrator.models import ApiKey, Operation, Process, Task
+from orchestrator.operations.processes import send_update
+from orchestrator.operations.record import By
 from orchestrator.store.redis_link import link
 from tests.app import processes, remote, tasks
 from tests.support.api import Caller, serve
@@ -255,4 +259,17 @@ def test_head_is_answered_as_get_is(caller):
     id = caller.start("near.counter", LATER).json()["id"]
     for path in ("openapi.json", "runs", "why", f"runs/{id}", f"runs/{id}/steps", f"runs/{id}/why", "runs/nothing"):
         head, get = caller.head(f"/api/v1/{path}"), caller.get(f"/api/v1/{path}")
-        assert (head.status_code, head.headers["Content-Type"]) == (get.status_code, "application/json"), path
+        assert (head.status_code, head.headers["Content-Type"]) == (get.status_code, get.headers["Content-Type"]), path
+
+
+def test_a_request_gives_up_on_an_open_transaction(caller):
+    process = remote.counter.using(run_after=3600).enqueue()
+    with ThreadPoolExecutor() as pool, transaction.atomic():
+        Process.objects.select_for_update().get(id=process.id), tasks.add.using(key="taken").enqueue(1)
+        send_update(UUID(process.id), By(), "add", 1, "taken")
+        replies = [
+            pool.submit(caller.do, process.id, "cancel"),
+            pool.submit(caller.do, process.id, "update", name="add", payload=1, key="taken"),
+            pool.submit(caller.start, tasks.add.name, {"key": "taken"}, a=1),
+        ]
+        assert [each.result(60).status_code for each in replies] == [503] * 3

@@ -23,7 +23,8 @@ def view_for(action: str) -> Callable[..., Any]:
         given = {name: value for name, value in given.items() if value is not None or action == "change"}
         options = actions.check(action, schemas.with_times_read(given))
         try:
-            effect = actions.apply_to_one(action, handle._model, handle._target, by(request, body.reason), options)
+            with serving.brief_transaction():
+                effect = actions.apply_to_one(action, handle._model, handle._target, by(request, body.reason), options)
         except NothingToDo as repeat:
             effect = Effect(handle._id, False, str(repeat))
         return {
@@ -40,9 +41,11 @@ def view_for(action: str) -> Callable[..., Any]:
 def update(request: Request, id: str, body: schemas.Update) -> Any:
     """The handler's reply. 202 means that none came in time, and the update may still apply."""
     process = _process(handle_for(request, "operate", id), "update")
+    with serving.brief_transaction():
+        message = processes.send_update(process._id, by(request, body.reason), body.name, body.payload, body.key)
     with serving.patience(body.timeout) as patience:
         try:
-            reply = processes.update(process._id, by(request, body.reason), body.name, body.payload, body.key, patience)
+            reply = processes.await_answer(process._id, message, body.name, patience)
         except TimeoutError as error:
             return JsonResponse({"error": "NO_ANSWER_YET", "message": str(error)}, status=202)
     return {"result": to_jsonable_python(reply)}  # which masks secrets

@@ -20,6 +20,7 @@ AT_WORK = 8
 MOST_WAITING = 1000
 THREADS = MOST_WAITING + 200
 SMALL_BODY, TIME_TO_SEND = 65_536, 30.0
+LOCK_WAIT = 3.0
 TURN = "orchestrator.turn"
 
 _room_to_wait = threading.Semaphore(MOST_WAITING)
@@ -116,6 +117,14 @@ class Desk:
             yield
         finally:
             self.__enter__()
+
+
+@contextmanager
+def brief_transaction() -> Iterator[None]:
+    """A request that waits for a lock keeps one of the few connections, so it soon gives up, with a 503."""
+    with database.atomic():
+        database.limit_lock_waits(LOCK_WAIT)
+        yield
 
 
 @contextmanager

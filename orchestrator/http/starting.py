@@ -1,6 +1,7 @@
 """Starting work by its name."""
 
 import difflib
+from contextlib import nullcontext
 from typing import Any
 
 from django.http import JsonResponse
@@ -12,7 +13,7 @@ from orchestrator.definitions.limits import check_stored_name, shown
 from orchestrator.definitions.options import Options
 from orchestrator.engine.endings import describe
 from orchestrator.errors import NotFound
-from orchestrator.http import schemas
+from orchestrator.http import schemas, serving
 from orchestrator.http.guard import Request, by, require
 from orchestrator.operations import starting
 from orchestrator.runner import middleware
@@ -46,7 +47,9 @@ def _location(request: Request, run: dict[str, Any]) -> dict[str, str]:
 
 
 def _start(request: Request, calls: list[Call], reason: str) -> list[dict[str, Any]]:
-    started = starting.start(calls, middleware.capture(), by(request, reason))
+    may_wait = any(call.key is not None for call in calls)  # for an open transaction that has the same key
+    with serving.brief_transaction() if may_wait else nullcontext():
+        started = starting.start(calls, middleware.capture(), by(request, reason))
     return [
         {"id": id, "name": call.definition.name, "kind": model._meta.model_name, "is_repeat": is_repeat}
         for call, (id, model, is_repeat) in zip(calls, started, strict=True)

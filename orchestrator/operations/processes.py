@@ -131,7 +131,10 @@ def answer_to(message: int) -> tuple[Any] | None:
 
 
 def update(id: UUID, by: By, name: str, payload: Any, key: str | None, timeout: float | None) -> Any:
-    message = send_update(id, by, name, payload, key)
+    return await_answer(id, send_update(id, by, name, payload, key), name, timeout)
+
+
+def await_answer(id: UUID, message: int, name: str, timeout: float | None) -> Any:
     if answer := news.wait_for(id, lambda: answer_to(message), timeout):
         return answer[0]
     state = Process.objects.filter(id=id).values_list("state", flat=True).first()
