@@ -52,7 +52,9 @@ def status() -> Status:
     now = database.now()
     runs_on = Subquery(Task.objects.filter(id=OuterRef("task")).values("runs_on"))
     running = Attempt.objects.filter(ended_at=None).annotate(runs_on=runs_on).values_list("worker", "runs_on")
-    busy = Counter((worker, runs_on in (LOOP, THREAD)) for worker, runs_on in running)
+    busy: Counter[tuple[int, bool]] = Counter()
+    for worker, place, count in running.annotate(count=Count("*")):
+        busy[worker, place in (LOOP, THREAD)] += count
     workers = [
         worker for remote in (False, True) for worker in Worker.live(remote=remote).defer("names").order_by("name")
     ]
