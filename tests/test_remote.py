@@ -199,3 +199,36 @@ def test_a_head_of_a_poll_starts_nothing(worker):
     assert worker.head("/conductor/api/tasks/poll/far.ping").status_code == 204
     assert handle.attempts == 0
     worker.report(*worker.poll("far.ping"))
+
+
+@pytest.mark.parametrize("status", ["COMPLETED", "FAILED_WITH_TERMINAL_ERROR", "SCHEDULED", None])
+def test_a_report_that_extends_the_lease_is_a_heartbeat_whatever_its_status(worker, status):
+    handle = remote.count.enqueue()
+    (running,) = worker.poll("far.count")
+    worker.report(running, status, extendLease=True, outputData={"result": 1}).raise_for_status()
+    assert Heartbeat.objects.filter(attempt=running["inputData"]["fence"]).exists()
+    worker.report(running, outputData={"result": 2})
+    assert handle.result() == 2
+
+
+def test_the_output_so_far_comes_back_with_the_next_poll(worker):
+    handle = remote.count.enqueue()
+    (first,) = worker.poll("far.count")
+    worker.report(first, "IN_PROGRESS", outputData={"job": "a\0"})
+    (second,) = worker.poll("far.count")
+    assert (first["outputData"], second["outputData"]) == ({}, {"job": "a\0"})
+    worker.report(first, "IN_PROGRESS", outputData={"job": "late"}), worker.beat(second, outputData={"job": "beat"})
+    assert worker.read(handle.id).json()["context"] == {"outputData": {"job": "a\0"}}
+    worker.report(second, "IN_PROGRESS")
+    (third,) = worker.poll("far.count")
+    assert third["outputData"] == {}
+    worker.report(third, "IN_PROGRESS", outputData={"job": "x" * 3_000_000})
+    assert "2 MB" in handle.error
+
+
+@pytest.mark.parametrize("heartbeat_timeout", [15, 30, 60, 600])
+def test_a_client_is_told_to_beat_in_time_to_repeat_a_report(worker, heartbeat_timeout):
+    remote.ping.using(heartbeat_timeout=heartbeat_timeout).enqueue()
+    (running,) = worker.poll("far.ping")
+    worker.report(running)
+    assert 0.8 * running["responseTimeoutSeconds"] + 1 + 10 < heartbeat_timeout

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 from django.http import HttpResponse, JsonResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from orchestrator.definitions import payloads, registry
 from orchestrator.definitions.definition import FENCE
@@ -20,8 +20,8 @@ from orchestrator.engine.exchange import BATCH, Job
 from orchestrator.errors import NotFound
 from orchestrator.http import serving
 from orchestrator.http.guard import ID, Request, Unauthorized, key_with, new_api, require, require_key_in_use
-from orchestrator.models import Outcome
 from orchestrator.operations import api_keys
+from orchestrator.scheduler import remote_timeouts
 from orchestrator.worker import remote
 
 LONGEST_POLL = 60.0
@@ -44,6 +44,16 @@ class Result(BaseModel):
     callbackAfterSeconds: float | None = Field(default=None, le=LONGEST_DURATION, allow_inf_nan=False)
     extendLease: bool | None = None
     logs: list[Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _heartbeats_say_nothing_else(cls, given: Any) -> Any:
+        """The Java client's heartbeat can have any status."""
+        if isinstance(given, dict) and given.get("extendLease") is True:
+            return {name: given[name] for name in given.keys() & {"taskId", "extendLease", "logs"}} | {
+                "status": "IN_PROGRESS"
+            }
+        return given
 
 
 @api.post("token")
@@ -112,15 +122,13 @@ def _poll(request: Request, name: str, worker: str, domain: str, count: int, sec
         return []
     with serving.patience(min(seconds, LONGEST_POLL)) as patience:
         jobs = remote.poll(poller, min(count, BATCH), patience, partial(serving.is_connected, request), is_allowed)
-    return [_as_conductors(job, poller) for job in jobs]
+    with remote.handing_over(jobs):
+        return [_as_conductors(job, poller, output) for job, output in remote.with_kept_outputs(jobs)]
 
 
-def _as_conductors(job: Job, poller: remote.Poller) -> dict[str, Any]:
+def _as_conductors(job: Job, poller: remote.Poller, output: Any) -> dict[str, Any]:
     definition = registry.known(job.name)
     input = definition.signature.for_other_languages(job.arguments) if definition else payloads.revealed(job.arguments)
-    # Clients beat after 80% of this, look at the clock once a second, and do not beat at all for less than 2.
-    silence = job.heartbeat_timeout
-    patience = max(2, int(min(silence, (silence - 2) / 0.8))) if silence else math.ceil(job.timeout or 0)
     return {
         "taskId": f"{job.task}.{job.fence}",
         "workflowInstanceId": job.task,
@@ -130,10 +138,23 @@ def _as_conductors(job: Job, poller: remote.Poller) -> dict[str, Any]:
         "status": "IN_PROGRESS",
         "workerId": poller.worker,
         "inputData": {**input, FENCE: job.fence},
-        "responseTimeoutSeconds": patience,
+        "outputData": output,
+        "responseTimeoutSeconds": _response_timeout(job),
         "retryCount": job.failures,
         "pollCount": job.number,
     }
+
+
+def _response_timeout(job: Job) -> int:
+    """Clients beat after 80% of this, and not at all for less than 2. It leaves them time to repeat a report."""
+    if not (silence := job.heartbeat_timeout):
+        return math.ceil(job.timeout or 0)
+    return max(2, int(min(silence, (silence - remote_timeouts.TIME_TO_REPEAT) / 0.8)))
+
+
+def note_refusal(request: Request) -> None:
+    if request.method == "POST":
+        remote_timeouts.note_refused_report()
 
 
 def _report(request: Request, body: Result) -> dict[str, str]:
@@ -144,10 +165,10 @@ def _report(request: Request, body: Result) -> dict[str, str]:
     if not (attempt and request.key.covers(attempt.name)):
         raise NotFound("No remote task within this key's names has that taskId.")
     lines = [str(each.get("log") or "" if isinstance(each, dict) else each) for each in body.logs or ()]
-    if body.status == "IN_PROGRESS" and body.extendLease:
+    if body.extendLease:
         remote.beat(attempt, lines)
         return {STOP_HEADER: "true"} if attempt.must_stop else {}
-    remote.finish(attempt, _ending(body, attempt.name), lines)
+    remote.finish(attempt, _ending(body, attempt), lines)
     return {}
 
 
@@ -163,9 +184,9 @@ def fail_if_named(request: Request, error: TooLarge) -> None:
         )
 
 
-def _ending(body: Result, name: str) -> Ending:
+def _ending(body: Result, attempt: remote.Report) -> Ending:
     if body.status == "COMPLETED":
-        return remote.completed(name, {} if body.outputData is None else body.outputData)
+        return remote.completed(attempt.name, {} if body.outputData is None else body.outputData)
     if body.status == "IN_PROGRESS":
-        return Ending(Outcome.POLL, delay=max(body.callbackAfterSeconds or 0, 0))
+        return remote.in_progress(attempt, body.outputData, max(body.callbackAfterSeconds or 0, 0))
     return remote.failed(str(body.reasonForIncompletion or ""), is_permanent=body.status != "FAILED")

@@ -61,6 +61,7 @@ class Request(HttpRequest):
 
 
 Refused = Callable[[Request, TooLarge], None]
+Unserved = Callable[[Request], None]
 
 
 def new_api(name: str, **options: Any) -> NinjaAPI:
@@ -70,12 +71,16 @@ def new_api(name: str, **options: Any) -> NinjaAPI:
     return api
 
 
-def urls_of(api: NinjaAPI, *, open_to_all: str = "", on_too_large: Refused | None = None) -> list[URLPattern]:
+def urls_of(
+    api: NinjaAPI, *, open_to_all: str = "", on_too_large: Refused | None = None, on_outage: Unserved | None = None
+) -> list[URLPattern]:
     """An unknown path needs a key too, so that nothing can be learned without one."""
     known = [each for each in api.urls[0] if isinstance(each, URLPattern) and each.name != "api-root"]
     return [
         URLPattern(
-            each.pattern, _guarded(each.callback, str(each.pattern) != open_to_all, on_too_large), name=each.name
+            each.pattern,
+            _guarded(each.callback, str(each.pattern) != open_to_all, on_too_large, on_outage),
+            name=each.name,
         )
         for each in (*known, re_path(r"^", _no_such_path))
     ]
@@ -102,7 +107,7 @@ def scrubbed(key: ApiKey, text: str, own: str) -> str:
 
 
 def _guarded(
-    view: Callable[..., HttpResponse], needs_key: bool, on_too_large: Refused | None
+    view: Callable[..., HttpResponse], needs_key: bool, on_too_large: Refused | None, on_outage: Unserved | None
 ) -> Callable[..., HttpResponse]:
     def guarded(request: Request, **arguments: Any) -> HttpResponse:
         try:
@@ -121,6 +126,8 @@ def _guarded(
                 finally:
                     news.while_waiting.reset(token)
         except Exception as error:
+            if on_outage and isinstance(error, database.OUTAGES):
+                on_outage(request)
             return _answer_to(request, error)
 
     guarded._non_atomic_requests = set(connections)  # type: ignore[attr-defined]  # a wait must hold no transaction

@@ -40,5 +40,15 @@ for _action in ACTIONS:
 
 urlpatterns = [
     path("api/v1/", include(urls_of(api))),
-    path("conductor/api/", include(urls_of(conductor.api, open_to_all="token", on_too_large=conductor.fail_if_named))),
+    path(
+        "conductor/api/",
+        include(
+            urls_of(
+                conductor.api,
+                open_to_all="token",
+                on_too_large=conductor.fail_if_named,
+                on_outage=conductor.note_refusal,
+            )
+        ),
+    ),
 ]

@@ -94,7 +94,7 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
         wakeups.SCHEDULES: schedules.Schedules().sweep,
         "undecided processes": Undecided().sweep,
         "expired leases": ExpiredLeases(courier.recover).sweep,
-        "remote timeouts": lambda: remote_timeouts.sweep(courier.recover),
+        "remote timeouts": remote_timeouts.RemoteTimeouts(courier.recover).sweep,
         wakeups.UNWATCHED_ENDS: tell_of_unwatched_ends,
         "total timeouts": total_timeouts.sweep,
     }

@@ -5,30 +5,37 @@ Nobody can kill such a body. `scheduler/remote_timeouts.py` ends the attempts th
 
 import hashlib
 import json
+import logging
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from django.db import Error
+from django.db import Error, connections
 
 from locking import Pick
 from orchestrator.definitions import payloads, registry
 from orchestrator.definitions.definition import remotely
 from orchestrator.definitions.limits import storable
 from orchestrator.definitions.signature import RESULT
-from orchestrator.engine import endings, leases, news
+from orchestrator.engine import endings, leases, news, unreadable
 from orchestrator.engine.endings import Ending
 from orchestrator.engine.exchange import Answer, Job, Request, exchange
 from orchestrator.engine.leases import Lease
+from orchestrator.errors import InvalidState, Unreadable
 from orchestrator.line import gate
-from orchestrator.models import Era, Heartbeat, Outcome, Task, Worker
+from orchestrator.models import Attempt, Context, Era, Heartbeat, Outcome, Task, Worker
 from orchestrator.runner import logbook, receivers
+from orchestrator.runner.stored_context import StoredContext
+from orchestrator.scheduler import remote_timeouts
 from orchestrator.store import database, sealing, sql
 from orchestrator.store.redis_link import link
 from orchestrator.worker.celery.app import make_app
 from orchestrator.worker.celery.events import Events
+
+logger = logging.getLogger(__name__)
 
 LATELY = 60.0
 """For so long after a poll, a worker counts as up."""
@@ -36,6 +43,9 @@ RENEW_EVERY = 2.0
 LONGEST_WAIT = 0.5
 """For a bell. It must be below the timeout of a Redis command."""
 MOST_REMEMBERED = 10_000
+OUTPUT = "outputData"
+"""The key in a task's context for what its worker has reported with IN_PROGRESS."""
+TAKE_BACK_EVERY, TAKE_BACK_FOR = 1.0, 600.0
 
 _renewed_at: dict[int, float] = {}
 
@@ -73,7 +83,10 @@ def poll(
     queues = [gate.queue_for(queue, remotely(name)) for queue in poller.queues for name in poller.stored_as]
     lease, picks = _sign_in(poller, count), gate.pick(queues, count)
     while is_there():
-        if picks and (jobs := _exchange([], [pick.number for pick in picks], Request.under(lease)).jobs):
+        if picks and (jobs := _start([pick.number for pick in picks], Request.under(lease))):
+            if not is_there():
+                _take_back(lambda: _unbegun(jobs))
+                return []
             for job in jobs:
                 _events().started(job)
                 receivers.started(job)
@@ -88,6 +101,28 @@ def poll(
     for pick in picks:
         gate.put_back(pick.number, holding=False)
     return []
+
+
+@contextmanager
+def handing_over(jobs: Sequence[Job]) -> Iterator[None]:
+    """If the block raises, the worker will never hear of these attempts, so they must not count."""
+    try:
+        yield
+    except database.OUTAGES:
+        _take_back(lambda: _unbegun(jobs))
+        raise
+
+
+def with_kept_outputs(jobs: Sequence[Job]) -> list[tuple[Job, Any]]:
+    """Each with the output of its task's last IN_PROGRESS. A job whose output cannot be read is taken back."""
+    contexts = Context.objects.filter(id__in=[job.task for job in jobs if job.number > 1]).values_list("id", "data")
+    stored, readable = {str(id): data for id, data in contexts}, []
+    for job in jobs:
+        try:
+            readable.append((job, json.loads(sealing.unseal(stored.get(job.task, "{}"))).get(OUTPUT, {})))
+        except Unreadable as error:
+            _take_back(partial(_unbegun, [job], unreadable.note(job.task, error)))
+    return readable
 
 
 def look_up(task: str, fence: int) -> Report | None:
@@ -141,6 +176,22 @@ def completed(name: str, output: Any) -> Ending:
     return endings.raised(errors[0].with_traceback(None), permanent=True)
 
 
+def in_progress(attempt: Report, output: Any, delay: float) -> Ending:
+    """Keeps `output` for the next poll, unless the attempt has ended."""
+
+    def keep(values: dict[str, Any]) -> None:
+        values.pop(OUTPUT, None)
+        values.update({OUTPUT: output} if output else {})
+
+    try:
+        if attempt.worker is not None and (output or Context.objects.filter(id=attempt.task).exists()):
+            with suppress(InvalidState):
+                StoredContext(attempt.task, attempt.fence).apply(keep)
+    except (TypeError, ValueError) as error:
+        return endings.raised(error.with_traceback(None), permanent=True)
+    return Ending(Outcome.POLL, delay=delay)
+
+
 def failed(reason: str, *, is_permanent: bool) -> Ending:
     error = storable(f"RemoteError: {reason or 'its worker gave no reason'}", endings.LONGEST_ERROR)
     return Ending(Outcome.ERROR, error=error, error_type="RemoteError", is_permanent=is_permanent)
@@ -170,6 +221,41 @@ def _wait_for_picks(queues: Sequence[str], count: int, give_up: float, is_there:
         elif picks := gate.pick(queues, count):
             return picks
     return []
+
+
+def _start(picks: Sequence[int], request: Request) -> list[Job]:
+    try:
+        return _exchange([], picks, request).jobs
+    except database.OUTAGES:  # the starts may have committed all the same
+        started = Attempt.objects.filter(
+            worker=request.lease, request=request.id, ended_at=None, task__ticket__in=picks
+        )
+        rows = started.values_list("task", "id", "task__ticket")
+        _take_back(lambda: [endings.unbegun().of(*row) for row in rows.all()])
+        raise
+
+
+def _unbegun(jobs: Sequence[Job], delay: float = 0) -> list[Ending]:
+    return [endings.unbegun(delay).of(job.task, job.fence, job.ticket) for job in jobs]
+
+
+def _take_back(find: Callable[[], list[Ending]]) -> None:
+    """Undoes starts that no worker has heard of, as soon as PostgreSQL answers. Left alone, they would time out."""
+
+    def keep_trying() -> None:
+        give_up = time.monotonic() + TAKE_BACK_FOR
+        while time.monotonic() < give_up:
+            try:
+                if not any(verdict.is_locked for verdict in _exchange(find(), [], None).ended):
+                    return
+            except Error:
+                remote_timeouts.note_refused_report()
+            finally:
+                connections.close_all()
+            time.sleep(TAKE_BACK_EVERY)
+        logger.warning("Attempts that no remote worker has heard of could not be taken back, and will time out.")
+
+    threading.Thread(target=keep_trying, name="orchestrator-take-back", daemon=True).start()
 
 
 def _exchange(ends: Sequence[Ending], picks: Sequence[int], request: Request | None) -> Answer:
