@@ -10,13 +10,15 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import psycopg
 import pytest
 
+from orchestrator.cli import dev
 from orchestrator.local import home, programs
-from tests.support.commands import ORCHESTRATOR, fetch, listening_addresses, run, users_environment
+from tests.support.commands import ORCHESTRATOR, fetch, free_port, listening_addresses, run, users_environment
 from tests.support.journal import is_alive
 from tests.support.waiting import eventually
 
@@ -101,7 +103,10 @@ def test_dev_serves_everything_avoids_taken_ports_and_keeps_its_data(project, st
         assert (done.stdout, process.returncode) == ("3\n", 0)
         eventually(lambda: not any(is_alive(each.pid) for each in family))
 
-        with started(project, "dev", until="Ctrl-C", **settings):
+        ports = [str(free_port()), str(free_port())]
+        options = "--web-port", ports[0], "--flower-port", ports[1]
+        with started(project, "dev", *options, until="Ctrl-C", **settings) as (_, _, output):
+            assert re.findall(r"http://127.0.0.1:(\d+)", output) == ports
             environment["DJANGO_SETTINGS_MODULE"] = "orchestrator.site.settings"
             again = run(
                 sys.executable,
@@ -113,6 +118,21 @@ def test_dev_serves_everything_avoids_taken_ports_and_keeps_its_data(project, st
                 check=True,
             )
         assert again.stdout == "3\n"
+
+
+def test_dev_refuses_a_chosen_port_that_is_taken(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = run(*ORCHESTRATOR, "dev", "--web-port", str(taken.getsockname()[1]), cwd=project)
+    assert "Choose another with --web-port" in done.stderr
+
+
+def test_dev_gives_no_address_that_another_program_has_taken_meanwhile(cluster, monkeypatch):
+    stack = SimpleNamespace(roles=cluster.roles, start_role=cluster.start)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setattr(dev, "_usual_or_free_port", lambda *_: taken.getsockname()[1])
+        port = dev.serve(stack, {"web": None})["web"]
+        assert port != taken.getsockname()[1]
+    assert fetch(f"http://127.0.0.1:{port}/api/v1/runs")[0] == 401
 
 
 def test_without_the_local_extra_a_missing_server_names_the_remedy(monkeypatch, tmp_path):

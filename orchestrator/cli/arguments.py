@@ -9,6 +9,7 @@ from orchestrator.definitions import typed
 from orchestrator.definitions.options import check_queue
 
 MOST_IO_SLOTS = 50_000
+USUAL_PORTS = {"web": 8000, "flower": 5555}
 LOG_LEVELS = ("debug", "info", "warning", "error")
 Command = Callable[[str, str, str], ArgumentParser]
 
@@ -39,7 +40,11 @@ def _add_roles(command: Command) -> None:
     run.add_argument("name", metavar="NAME", help="such as tasks.add")
     run.add_argument("--input", default="{}", metavar="JSON", help="""the arguments, such as '{"a": 1}'""")
 
-    command("dev", "dev:dev", "Run the whole local stack: PostgreSQL, Redis, worker, scheduler, admin and Flower.")
+    dev = command(
+        "dev", "dev:dev", "Run the whole local stack: PostgreSQL, Redis, worker, scheduler, admin and Flower."
+    )
+    for name, port in USUAL_PORTS.items():
+        dev.add_argument(f"--{name}-port", type=_port, metavar="PORT", help=f"by default {port}, or else a free one")
     command("migrate", "roles:migrate", "Create or update the database tables.")
 
     reencrypt = command("reencrypt", "reencrypt:main", "Rewrite stored values under the first of ENCRYPTION_KEYS.")
@@ -61,8 +66,9 @@ def _add_roles(command: Command) -> None:
     )
 
     role("scheduler", "Run the sweepers, and decide processes. Any number of schedulers may run.")
-    for name, summary, port in (("web", "Serve the admin and the HTTP API.", 8000), ("flower", "Serve Flower.", 5555)):
-        role(name, summary).add_argument("--bind", type=_address, default=("127.0.0.1", port), metavar="HOST:PORT")
+    for name, summary in (("web", "Serve the admin and the HTTP API."), ("flower", "Serve Flower.")):
+        usual = "127.0.0.1", USUAL_PORTS[name]
+        role(name, summary).add_argument("--bind", type=_address, default=usual, metavar="HOST:PORT")
 
 
 def _add_readers(command: Command) -> None:
@@ -240,6 +246,12 @@ def _queues(text: str) -> list[str]:
 
 def _words(text: str) -> list[str]:
     return text.replace(",", " ").split()
+
+
+def _port(text: str) -> int:
+    if not text.strip().isdecimal() or not 0 < int(text) < 65536:
+        raise ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
 
 
 def _address(text: str) -> tuple[str, int]:

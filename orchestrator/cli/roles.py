@@ -8,6 +8,7 @@ from django.core.management import call_command
 from django.db import connections
 from django.db.migrations.executor import MigrationExecutor
 
+from orchestrator.cli.ports import require_free
 from orchestrator.cli.terminal import Refusal, start_logging
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
@@ -46,7 +47,7 @@ def web(arguments: Namespace) -> None:
     from orchestrator.cli.web import serve
 
     _prepare(arguments)
-    _require_free(*arguments.bind)
+    require_free(*arguments.bind, option="--bind")
     serve(*arguments.bind, log_level=arguments.log_level)
 
 
@@ -54,7 +55,7 @@ def flower(arguments: Namespace) -> None:
     from orchestrator.worker.celery.flower import run_flower
 
     start_logging(arguments.log_level)
-    _require_free(*arguments.bind)
+    require_free(*arguments.bind, option="--bind")
     run_flower(*arguments.bind)
 
 
@@ -69,10 +70,3 @@ def _prepare(arguments: Namespace) -> None:
 
 def _at_this_host(name: str) -> str:
     return name if "@" in name else f"{name}@{socket.gethostname()}"
-
-
-def _require_free(host: str, port: int) -> None:
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise Refusal(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --bind.") from None
