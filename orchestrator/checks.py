@@ -11,7 +11,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
-from orchestrator import redis_address
+from orchestrator import poolers, redis_address
 from orchestrator.conf import settings
 from orchestrator.definitions import defaults, registry
 from orchestrator.definitions.schedules import Timetable
@@ -40,6 +40,15 @@ def check_deployment(**_: Any) -> Iterator[checks.CheckMessage]:
                 "Finished work is kept for ever, so the tables grow without end.",
                 "Set ORCHESTRATOR['RETENTION'], such as to timedelta(days=30).",
                 id="orchestrator.W005",
+            )
+    for alias in connections:
+        if connections[alias].vendor == "postgresql" and poolers.shares_sessions(alias):
+            yield checks.Warning(
+                f"The database {alias!r} is behind a pooler that shares sessions, such as PgBouncer in transaction "
+                "mode. What a body leaves in its session, such as a tenant's setting, can reach other bodies.",
+                "Use session mode or a direct connection for workers. Or use only SET LOCAL and other state that "
+                "ends with the transaction, and silence this.",
+                id="orchestrator.W007",
             )
 
 

@@ -9,9 +9,11 @@ import signal
 import subprocess
 import sys
 
+import psycopg
 import pytest
 from django.db import connection
 
+from orchestrator.checks import check_deployment
 from orchestrator.local import programs
 from orchestrator.local.home import server_account
 from tests.app.processes import fork, holder
@@ -150,21 +152,42 @@ print(client.post(root + 'task/ID/do/purge/', {'submitted': 'confirm', 'reason':
         connection.cursor().execute("DROP DATABASE host WITH (FORCE)")
 
 
-@pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
-def test_through_pgbouncer_in_transaction_mode(cluster):
+def start_pgbouncer(cluster, mode, more=""):
+    """Returns the environment for a program that goes through it."""
+    if not PGBOUNCER:
+        pytest.skip("PgBouncer is not installed")
     postgresql = cluster.stack.postgresql
     folder, password = postgresql.sockets, cluster.stack.secrets["database"]
+    (folder / ".s.PGSQL.6432").unlink(missing_ok=True)
     (folder / "users").write_text(f'"orchestrator" "{password}"\n')
     (folder / "pgbouncer.ini").write_text(
         f"[databases]\n* = host={folder} port=5432\n[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\n"
-        f"auth_type = scram-sha-256\nauth_file = {folder}/users\npool_mode = transaction\ndefault_pool_size = 3\n"
+        f"auth_type = scram-sha-256\nauth_file = {folder}/users\npool_mode = {mode}\ndefault_pool_size = 3\n{more}"
     )
     command = [PGBOUNCER, folder / "pgbouncer.ini"]
     cluster.roles.append(
         Role("PgBouncer", command, cluster.folder / "pgbouncer", signal.SIGKILL, cwd="/", **server_account())
     )
     cluster.roles[0].wait_until((folder / ".s.PGSQL.6432").exists)
-    pooled = {"DATABASE_URL": postgresql.url.replace(":5432/", ":6432/")}
+    return {"DATABASE_URL": postgresql.url.replace(":5432/", ":6432/")}
+
+
+@pytest.mark.parametrize(
+    ("mode", "more", "leaks"),
+    [("transaction", "", True), ("transaction", "server_round_robin = 1", True), ("session", "", False)],
+)
+def test_the_deploy_check_warns_just_where_a_setting_reaches_another_client(cluster, monkeypatch, mode, more, leaks):
+    url = start_pgbouncer(cluster, mode, more)["DATABASE_URL"]
+    with psycopg.connect(url, autocommit=True) as one, psycopg.connect(url, autocommit=True) as other:
+        one.execute("SET app.tenant = 'a'")
+        assert (other.execute("SELECT current_setting('app.tenant', true)").fetchone() == ("a",)) == leaks
+    with monkeypatch.context() as patch:
+        patch.setitem(connection.settings_dict, "PORT", 6432)
+        assert ("orchestrator.W007" in [each.id for each in check_deployment()]) == leaks
+
+
+def test_through_pgbouncer_in_transaction_mode(cluster):
+    pooled = start_pgbouncer(cluster, "transaction")
     cluster.scheduler(**pooled), cluster.worker(slots=4, **pooled)
 
     held, written = holder.enqueue("A", "held"), writer.using(exclusive="A", run_after=0.1).enqueue("written")
