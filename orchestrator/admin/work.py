@@ -165,7 +165,7 @@ def actions_for(model: type[Work]) -> list[Any]:
         def run(model_admin: WorkAdmin, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
             selections = filters.applied(request)
             # Django's list also takes any lookup, such as state__in, and ignores a search that it finds invalid.
-            given = {name for name, value in request.GET.items() if value.strip()}
+            given = {name for name, values in request.GET.lists() if values[-1].strip()}
             if unchecked := given - {*selections, *NO_CONDITIONS}:
                 messages.error(request, f"Nothing was done: an action cannot check {shown(min(unchecked))}.")
                 return HttpResponseRedirect(request.get_full_path())

@@ -47,7 +47,7 @@ def web(arguments: Namespace) -> None:
     from orchestrator.cli.web import serve
 
     _prepare(arguments)
-    require_free(*arguments.bind, option="--bind")
+    require_free(arguments.bind[0], arguments.bind[1], "--bind")
     serve(*arguments.bind, log_level=arguments.log_level)
 
 
@@ -55,7 +55,7 @@ def flower(arguments: Namespace) -> None:
     from orchestrator.worker.celery.flower import run_flower
 
     start_logging(arguments.log_level)
-    require_free(*arguments.bind, option="--bind")
+    require_free(arguments.bind[0], arguments.bind[1], "--bind")
     run_flower(*arguments.bind)
 
 

@@ -54,7 +54,7 @@ class RemoteTimeouts:
     def _without_reprieved(self, late: list[Ending]) -> list[Ending]:
         now = time.monotonic()
         self._late_since = {each.fence: self._late_since.get(each.fence, now) for each in late}
-        if late and link().tolerate(lambda: link().client.exists(_refusal_key())):
+        if late and _was_report_refused():
             return [each for each in late if now >= self._late_since[each.fence] + LONGEST_REPRIEVE]
         return late
 
@@ -74,6 +74,11 @@ def _late_attempts(workers: list[int]) -> list[Ending]:
         ends.append(ending := endings.stopped(*cause).of(task, fence))
         ending.log = log
     return ends
+
+
+def _was_report_refused() -> bool:
+    found = link().tolerate(lambda: link().client.exists(_refusal_key()))
+    return bool(found)
 
 
 def _refusal_key() -> str:
