@@ -53,8 +53,9 @@ class Lane:
         self._failing: set[str] = set()
 
     def request(self, duty: str) -> None:
-        self._due[duty] = min(self._due[duty], time.monotonic())
-        self._is_asked.set()
+        if duty in self._due:
+            self._due[duty] = min(self._due[duty], time.monotonic())
+            self._is_asked.set()
 
     def run(self) -> None:
         while True:
@@ -89,7 +90,6 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
     courier = Courier(on_end)
     clock: dict[str, Sweep] = {
         wakeups.DUE_TASKS: due_tasks.sweep,
-        wakeups.DEBOUNCED_CALLS: debounced_calls.sweep,
         wakeups.EXPIRED_WORK: expired_work.sweep,
         wakeups.SCHEDULES: schedules.Schedules().sweep,
         "undecided processes": Undecided().sweep,
@@ -109,9 +109,15 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
         "statistics": statistics.sweep,
         "retention": retention.Retention().sweep,
     }
-    lanes = [Lane(clock), Lane(gate), Lane(housekeeping)]
+    # A flood of debounced calls keeps its lane busy.
+    lanes = [Lane(clock), Lane({wakeups.DEBOUNCED_CALLS: debounced_calls.sweep}), Lane(gate), Lane(housekeeping)]
     if settings().payload_storage:  # a storage can hang for minutes
         lanes.append(Lane({"orphaned files": orphaned_files.OrphanedFiles().sweep}))
     for lane in lanes:
         threading.Thread(target=lane.run, name="orchestrator-sweepers", daemon=True).start()
-    Lane({"alarms": lambda: alarms.sweep(lanes[0].request)}).run()
+
+    def request(duty: str) -> None:
+        for lane in lanes:
+            lane.request(duty)
+
+    Lane({"alarms": lambda: alarms.sweep(request)}).run()
