@@ -44,7 +44,7 @@ def of_task(task: Task, wait: Wait, workers: Sequence[Worker]) -> Cause:
         return Cause(
             "running", f"is running; it first started at {spell_moment(task.started_at)}", remedy, ("change", "cancel")
         )
-    if task.debounce:
+    if task.debounce and not task.key:
         return _debounced(task)
     if moment := wait.until:
         kind = task.resting_for or "scheduled"
@@ -95,7 +95,7 @@ def of_process(process: Process, steps: Sequence[OpenStep], workers: Sequence[Wo
         return Cause("stalled", f"is stalled: {process.error}", remedy, actions, True)
     if process.state == State.PAUSED:
         return Cause("paused", "is paused", f"orchestrator resume {id}", ("resume",), True)
-    if process.debounce:
+    if process.debounce and not process.key:
         return _debounced(process)
     if process.state == State.SCHEDULED:
         return Cause(

@@ -17,7 +17,7 @@ from orchestrator.models.work import IS_DEBOUNCED
 from orchestrator.processes.replay.records import Kind
 from orchestrator.store import database
 
-PROCESS_FIELDS = "state", "due_at", "parent", "paused_above", "intent", "debounce", "debounce_key"
+PROCESS_FIELDS = "state", "due_at", "parent", "paused_above", "intent", "key", "debounce", "debounce_key"
 TASK_FIELDS = (
     "state",
     "parent",
@@ -27,6 +27,7 @@ TASK_FIELDS = (
     "resources",
     "inherited",
     "throttles",
+    "key",
     "debounce",
     "debounce_key",
 )
@@ -100,7 +101,11 @@ def waits_of(works: Sequence[Work]) -> dict[UUID, Wait]:
     earlier = {key: id for rows in runs for key, id in rows.values_list("debounce_key", "id")}
     for work in works:
         wait, resting_for = waits[work.id], work.resting_for if isinstance(work, Task) else None
-        if work.state == State.SCHEDULED and work.debounce:
+        if work.debounce and work.key and work.state in (State.SCHEDULED, State.RUNNING):
+            wait.kind, wait.until = "key" if work.debounce_key in earlier else "timer", work.due_at
+            if work.debounce_key in earlier:
+                wait.behind = {earlier[work.debounce_key]: "waits for the end of the last run of its key,"}
+        elif work.state == State.SCHEDULED and work.debounce:
             wait.kind, wait.until = "debounce", work.due_at
             wait.behind = (
                 {earlier[work.debounce_key]: "is debounced, and follows"} if work.debounce_key in earlier else {}

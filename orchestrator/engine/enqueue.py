@@ -9,7 +9,7 @@ from uuid import UUID
 
 from orchestrator.definitions.definition import Call
 from orchestrator.engine import wakeups
-from orchestrator.engine.storing import Placement, insert_unless_repeated, own_columns, shared_columns
+from orchestrator.engine.storing import Columns, Placement, insert_unless_repeated, own_columns, shared_columns
 from orchestrator.line import gate
 from orchestrator.line.claims import claims_for
 from orchestrator.models import Task
@@ -58,14 +58,19 @@ def rejoin(tasks: Sequence[Task]) -> None:
         gate.enter(sql.call("rejoin", json.dumps(rows)))
 
 
-def as_rows(calls: Mapping[UUID, Call], captured: str | None, placements: Mapping[UUID, Placement]) -> str:
+def as_rows(
+    calls: Mapping[UUID, Call],
+    captured: str | None,
+    placements: Mapping[UUID, Placement],
+    held_back: Columns | None = None,
+) -> str:
     """What `enqueue.sql` takes."""
     rows, last = [], None
     for id, call in calls.items():
-        placement = placements.get(id)
+        placement, behind = placements.get(id), held_back.get(id) if held_back else None
         rows.append(row := _own_columns(id, call, placement))
-        if last != (last := (call.definition, call.options, placement)):
-            row["shared"] = _shared_columns(call, captured, placement)
+        if last != (last := (call.definition, call.options, placement, behind)):
+            row["shared"] = {**_shared_columns(call, captured, placement), **(behind or {})}
     return json.dumps(rows)
 
 
@@ -76,8 +81,10 @@ def follow_up(entries: Sequence[Sequence[Any]], soonest: float | None) -> None:
         database.after_commit(lambda: wakeups.tasks_due_in(soonest))
 
 
-def _insert(captured: str | None, placements: Mapping[UUID, Placement], calls: Mapping[UUID, Call]) -> Collection[UUID]:
-    entries, soonest, left_out = sql.call("enqueue", as_rows(calls, captured, placements))
+def _insert(
+    captured: str | None, placements: Mapping[UUID, Placement], calls: Mapping[UUID, Call], held_back: Columns
+) -> Collection[UUID]:
+    entries, soonest, left_out = sql.call("enqueue", as_rows(calls, captured, placements, held_back))
     follow_up(entries, soonest)
     return calls.keys() - set(map(UUID, left_out)) if left_out else calls.keys()
 

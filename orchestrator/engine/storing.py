@@ -7,15 +7,16 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from orchestrator.definitions.definition import Call, ProcessDefinition
-from orchestrator.engine import wakeups
-from orchestrator.errors import InvalidState
+from orchestrator.definitions.definition import Call
+from orchestrator.engine import debounce_keys, keys, wakeups
 from orchestrator.line.claims import Inherited
-from orchestrator.models import Process, Task, Work
-from orchestrator.models.work import IS_DEBOUNCED, Debounce, key_digest
-from orchestrator.store import cipher, database, sealing
+from orchestrator.models import Work
+from orchestrator.models.work import Debounce, key_digest
+from orchestrator.store import database, sealing
 
-Insert = Callable[[Mapping[UUID, Call]], Collection[UUID]]
+Columns = Mapping[UUID, Mapping[str, Any]]
+Insert = Callable[[Mapping[UUID, Call], Columns], Collection[UUID]]
+"""Takes the calls, and for those that are held back at first, the columns that say behind what."""
 
 DEBOUNCE_MAX = 10
 BATCH_CALLS = 1000
@@ -37,28 +38,13 @@ def insert_unless_repeated(model: type[Work], calls: Mapping[UUID, Call], insert
         database.atomic(savepoint=False) if len(calls) > 1 else nullcontext(),
         sealing.writing(call.input.text for call in calls.values()),
     ):
-        if len(calls) == 1 and not next(iter(calls.values())).key:
-            ids = list(insert(calls))
+        if len(calls) == 1 and not (call := next(iter(calls.values()))).key and call.debounce_key is None:
+            ids = list(insert(calls, {}))
         else:
             ids = [id for batch in batches(calls) for id in _insert_batch(model, batch, insert)]
-        if any(call.debounce_key is not None for call in calls.values()):
-            database.after_commit(lambda: wakeups.sweep_in(wakeups.DEBOUNCED_CALLS, 0))
         if expiries := [call.options.expires for call in calls.values() if isinstance(call.options.expires, float)]:
             database.after_commit(lambda: wakeups.sweep_in(wakeups.EXPIRED_WORK, min(expiries)))
         return ids
-
-
-def key_to_retake(work: Work) -> UUID | None:
-    """For work that is reopened."""
-    if work.debounce_key:
-        same = type(work).objects.filter(debounce_key=work.debounce_key).values_list("id", flat=True)
-        # An earlier call must not run after a later one, whose result it would overwrite.
-        if rival := same.filter(IS_DEBOUNCED).first() or same.filter(name=work.name, id__gt=work.id).first():
-            raise InvalidState(f"{work} is debounced, and {rival} has taken over from it.")
-    digest = work.key_digest or (key_digest(work.name, work.key) if work.key else None)
-    if digest and (other := type(work).objects.filter(key_digest=digest).exclude(id=work.id).first()):
-        raise InvalidState(f"The key of {work} now belongs to {other.id}.")
-    return digest
 
 
 def batches(calls: Mapping[UUID, Call]) -> Iterator[dict[UUID, Call]]:
@@ -79,9 +65,13 @@ def _insert_batch(model: type[Work], calls: Mapping[UUID, Call], insert: Insert)
     pending = dict(calls)
     # A key may be taken between the look-up and the insert, and given up again before the next look-up.
     while pending:
-        standing_for.update(_repeats(model, pending))
+        repeats, held_back = keys.look_up(model, pending)
+        standing_for.update(repeats)
         if fresh := {id: call for id, call in pending.items() if id not in standing_for}:
-            standing_for.update({id: id for id in insert(fresh)})
+            held_back |= debounce_keys.columns_for(model, fresh)
+            standing_for.update({id: id for id in insert(fresh, held_back)})
+            if held_back:
+                database.after_commit(lambda: wakeups.sweep_in(wakeups.DEBOUNCED_CALLS, 0))
         pending = {id: call for id, call in fresh.items() if id not in standing_for}
     return [standing_for[id] for id in calls]
 
@@ -123,29 +113,6 @@ def own_columns(id: UUID, call: Call) -> dict[str, Any]:
         columns.update(key=call.key, key_digest=key_digest(call.definition.name, call.key).hex)
     if call.fair is not None:
         columns.update(fair=call.fair, weight=call.weight)
-    if call.debounce_key is not None:
-        columns["debounce_key"] = _debounce_digest(call).hex
     if call.scheduled_for:
         columns["scheduled_for"] = call.scheduled_for
     return columns
-
-
-def _debounce_digest(call: Call) -> UUID:
-    """It may stand for the arguments, so it is keyed. Calls that were stored under an earlier key keep theirs."""
-    plain = key_digest(call.definition.name, call.debounce_key or "")
-    if not cipher.keys():
-        return plain
-    digests = [*(UUID(bytes=key.hide(plain.bytes)) for key in cipher.keys()), plain]
-    model = Process if isinstance(call.definition, ProcessDefinition) else Task
-    in_use = model.objects.filter(IS_DEBOUNCED, debounce_key__in=digests[1:]).values_list("debounce_key", flat=True)
-    return next(iter(in_use[:1]), None) or digests[0]
-
-
-def _repeats(model: type[Work], calls: Mapping[UUID, Call]) -> dict[UUID, UUID]:
-    wanted = [
-        (id, key_digest(name, call.key)) for id, call in calls.items() if call.key for name in call.definition.names
-    ]
-    if not wanted:
-        return {}
-    taken = dict(model.objects.filter(key_digest__in={digest for _, digest in wanted}).values_list("key_digest", "id"))
-    return {id: taken[digest] for id, digest in wanted if digest in taken}

@@ -19,6 +19,7 @@ from orchestrator.models.operation import Operation
 from orchestrator.models.pages import Activity, Failure, Overview, Resource
 from orchestrator.models.process import Intent, Process
 from orchestrator.models.rate import Rate, RateStart, Reservation
+from orchestrator.models.retired_key import RetiredKey
 from orchestrator.models.schedule import Schedule
 from orchestrator.models.statistics import Minute, Quarter
 from orchestrator.models.step import Step

@@ -21,8 +21,8 @@ FILE_COLUMNS: dict[type[Model], tuple[str, ...]] = {
 }
 """These may refer to a file."""
 OTHER_COLUMNS: dict[type[Model], tuple[str, ...]] = {
-    Task: ("captured", "error"),
-    Process: ("captured", "error", "traceback"),
+    Task: ("captured", "error", "sealed_debounce_key"),
+    Process: ("captured", "error", "traceback", "sealed_debounce_key"),
     Message: ("error",),
     Attempt: ("error", "traceback", "log"),
     Heartbeat: ("log",),

@@ -38,7 +38,10 @@ class Reason(models.TextChoices):
 
 
 class Debounce(models.TextChoices):
-    """Of a debounced call, until it is let go as its key's one run."""
+    """Of a debounced call, until it is let go as its key's one run.
+
+    A run that follows a stopping run of its `key` is held back as MERGED too, under that run's `debounce_key`.
+    """
 
     NEW = "new"
     MERGED = "merged"
@@ -97,6 +100,7 @@ class Work(Versioned):
     weight = models.FloatField(null=True)
     debounce = models.TextField(null=True, choices=Debounce)
     debounce_key = models.UUIDField(null=True)
+    sealed_debounce_key = models.TextField(null=True, help_text="The digest before it was keyed.")
     debounce_until = models.DateTimeField(null=True, help_text="When debounce_max runs out.")
     called_at = models.DateTimeField(null=True, help_text="Of the debounced call whose arguments it has.")
 
@@ -136,7 +140,9 @@ class Work(Versioned):
             models.Index(
                 fields=["scheduled_for"], condition=Q(scheduled_for__isnull=False), name="orch_%(class)s_tick"
             ),
-            models.Index(fields=["debounce_key"], condition=IS_DEBOUNCED, name="orch_%(class)s_debounce_key"),
+            models.Index(
+                fields=["debounce_key", "debounce", "id"], condition=IS_DEBOUNCED, name="orch_%(class)s_calls"
+            ),
             models.Index(fields=["debounce", "due_at"], condition=IS_DEBOUNCED, name="orch_%(class)s_debounce"),
             models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="orch_%(class)s_parent"),
             models.Index(

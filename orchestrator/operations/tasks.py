@@ -13,7 +13,7 @@ from orchestrator.engine import changes, endings, wakeups
 from orchestrator.engine.endings import LONGEST_ERROR
 from orchestrator.engine.enqueue import rejoin
 from orchestrator.engine.exchange import exchange
-from orchestrator.engine.storing import key_to_retake
+from orchestrator.engine.keys import key_to_retake
 from orchestrator.errors import InvalidState
 from orchestrator.line import gate
 from orchestrator.models import Reason, State, Task, Ticket

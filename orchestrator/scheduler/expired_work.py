@@ -19,7 +19,8 @@ def sweep() -> bool:
     more = False
     for model, batches, fail in ((Task, _tasks, _fail_tasks), (Process, _processes, _fail_processes)):
         # A debounced call's duration counts anew when it is let go.
-        unstarted = model.objects.filter(MAY_EXPIRE, Q(debounce=None) | Q(expires_after=None)).order_by("expires_at")
+        counts = Q(debounce=None) | Q(expires_after=None) | Q(key__isnull=False)
+        unstarted = model.objects.filter(MAY_EXPIRE, counts).order_by("expires_at")
         delays = unstarted.values_list(seconds_until("expires_at"), flat=True)
         if (delay := delays.first()) is not None and delay <= 0:
             more |= batches.sweep(unstarted.filter(expires_at__lte=Now()).only("id"), fail)

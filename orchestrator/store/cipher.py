@@ -20,7 +20,7 @@ class Key:
 
     def __init__(self, secret: str) -> None:
         material = HKDF(SHA256(), 68, None, b"orchestrator").derive(secret.encode())
-        self._cipher, self._for_digests, self.id = AESGCMSIV(material[:32]), material[32:64], material[64:].hex()
+        self._cipher, self.digest_key, self.id = AESGCMSIV(material[:32]), material[32:64], material[64:].hex()
 
     def encrypt(self, plain: bytes) -> bytes:
         nonce = os.urandom(NONCE)
@@ -33,8 +33,12 @@ class Key:
             raise Unreadable(f"A value under the key {self.id} has been altered or damaged.") from None
 
     def hide(self, digest: bytes) -> bytes:
-        """A digest of the same size, from which nobody without the key can guess what it stands for."""
-        return hashlib.blake2b(digest, digest_size=len(digest), key=self._for_digests).digest()
+        return hide(digest, self.digest_key)
+
+
+def hide(digest: bytes, digest_key: bytes) -> bytes:
+    """A digest of the same size, from which nobody without the key can guess what it stands for."""
+    return hashlib.blake2b(digest, digest_size=len(digest), key=digest_key).digest()
 
 
 def keys() -> tuple[Key, ...]:

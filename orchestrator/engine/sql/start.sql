@@ -80,10 +80,14 @@ BEGIN
             CONTINUE;
         ELSE
             -- A later call is about to be merged into it. Under a steady stream of calls, it must start all the same.
+            -- Past its debounce_max, calls that were merged into another row are the next run.
             IF task.debounce_key IS NOT NULL THEN
                 IF task.started_at IS NULL AND task.called_at < new.started_at - interval '300 ms' AND EXISTS (
                     SELECT FROM orchestrator_task
                     WHERE debounce_key = task.debounce_key AND finished_at IS NULL AND debounce IS NOT NULL)
+                    AND (task.debounce_until > new.started_at OR NOT EXISTS (
+                        SELECT FROM orchestrator_task
+                        WHERE debounce_key = task.debounce_key AND finished_at IS NULL AND debounce = 'merged'))
                 THEN
                     verdicts = verdicts || json_build_object('ticket', pick.number, 'line', line, 'delay', 0.05);
                     CONTINUE;

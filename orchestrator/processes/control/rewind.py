@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from django.db.models import F, Q, QuerySet
 
-from orchestrator.engine.storing import key_to_retake
+from orchestrator.engine.keys import key_to_retake
 from orchestrator.errors import InvalidState
 from orchestrator.models import Intent, Message, Process, State, Step, Task
 from orchestrator.processes.control import grants, stopping
@@ -33,6 +33,8 @@ def begin_reset(process: Process, step: Step) -> None:
     if process.is_final:
         _require_own(process)
         _reopen(process)
+    elif process.key and not process.key_digest:  # it was stopping, and gave its key up
+        process.write(key_digest=key_to_retake(process))
     stopping.nudge(
         process,
         state=State.STOPPING,

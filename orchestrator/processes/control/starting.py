@@ -9,7 +9,7 @@ from orchestrator.definitions.definition import Call, ProcessDefinition
 from orchestrator.definitions.ids import new_id
 from orchestrator.engine import wakeups
 from orchestrator.engine.enqueue import enqueue
-from orchestrator.engine.storing import Placement, insert_unless_repeated, own_columns, shared_columns
+from orchestrator.engine.storing import Columns, Placement, insert_unless_repeated, own_columns, shared_columns
 from orchestrator.models import Process, Task, Work
 from orchestrator.store import database, sql
 
@@ -39,13 +39,16 @@ def start_calls(calls: Sequence[Call], captured: str | None) -> list[Started]:
 def create_processes(
     calls: Mapping[UUID, Call], captured: str | None, placements: Mapping[UUID, Placement] | None = None
 ) -> list[UUID]:
-    def insert(batch: Mapping[UUID, Call]) -> list[UUID]:
+    def insert(batch: Mapping[UUID, Call], held_back: Columns) -> list[UUID]:
         rows = [
-            shared_columns(call, captured, (placements or {}).get(id)) | own_columns(id, call)
+            shared_columns(call, captured, (placements or {}).get(id))
+            | own_columns(id, call)
+            | dict(held_back.get(id, {}))
             for id, call in batch.items()
         ]
         delays = {UUID(id): delay for id, delay in sql.call("create", json.dumps(rows))}
-        database.after_commit(lambda: wakeups.wake_processes(delays))
+        free = {id: delay for id, delay in delays.items() if id not in held_back}
+        database.after_commit(lambda: wakeups.wake_processes(free))
         return list(delays)
 
     return insert_unless_repeated(Process, calls, insert)

@@ -10,16 +10,16 @@ BEGIN
             id uuid, name text, arguments text, labels jsonb, parent_id uuid, key text, key_scope text,
             key_digest uuid, run_at timestamptz, run_in float8, total_timeout float8, inherited text, place bigint,
             captured text, by_position integer, expires_at timestamptz, expires_after float8, scheduled_for timestamptz,
-            fair text, weight float8, debounce text, debounce_key uuid, debounce_slack float8)
+            fair text, weight float8, debounce text, debounce_key uuid, sealed_debounce_key text, debounce_slack float8)
     ), stored AS (
         INSERT INTO orchestrator_process (
             id, version, state, due_at, name, arguments, labels, parent_id, key, key_scope, key_digest, total_timeout,
             inherited, place, captured, by_position, expires_at, expires_after, scheduled_for, fair, weight, debounce,
-            debounce_key, debounce_until, called_at, paused_above)
+            debounce_key, sealed_debounce_key, debounce_until, called_at, paused_above)
         SELECT id, 0, CASE WHEN due > orchestrator_now() OR debounce IS NOT NULL THEN 'scheduled' ELSE 'running' END, due, name, arguments,
             labels, parent_id, key, key_scope, key_digest, total_timeout, inherited, place, captured, by_position,
             coalesce(expires_at, greatest(due, orchestrator_now()) + make_interval(secs => expires_after)), expires_after,
-            scheduled_for, fair, weight, debounce, debounce_key, due + make_interval(secs => debounce_slack),
+            scheduled_for, fair, weight, debounce, debounce_key, sealed_debounce_key, due + make_interval(secs => debounce_slack),
             CASE WHEN debounce IS NOT NULL THEN orchestrator_now() END, coalesce((
                 SELECT state = 'paused' OR paused_above AND intent IS NULL FROM orchestrator_process WHERE id = new.parent_id), false)
         FROM new
