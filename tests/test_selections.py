@@ -12,6 +12,7 @@ from orchestrator.operations.record import By
 from orchestrator.operations.selection import Selection, conditions_of
 from orchestrator.testing import inline
 from tests.app.tasks import add, failing
+from tests.support.refusals import refused
 from tests.support.scripted import start
 from tests.test_console import ROOT, fail, send, words
 
@@ -128,3 +129,15 @@ def test_a_locked_target_holds_up_no_other(empty, stack):
         assert [each.state for each in handles] == ["scheduled", "canceled", "canceled"]
         other.rollback(), engine.advance(5)
         assert run.result() == {"applied": 3, "refused": 0}
+
+
+@pytest.mark.parametrize(
+    ("command", "table", "column"),
+    [(["pause"], "process", "id"), (["move-timer", "--timer", "nap", "--after-start", 700], "step", "process_id")],
+)
+def test_a_target_that_postgresql_refuses_holds_up_no_other(cli, engine, command, table, column):
+    handles = [start(lambda p: p.sleep("nap", 600)) for _ in range(3)]
+    engine.drain()
+    with refused(table, f"OLD.{column} = '{handles[0].id}'"):
+        report = cli(*command, "--state", "running", "--yes", "--json")
+    assert (report["applied"], report["refusals"]) == (2, {"refused by a trigger": 1})

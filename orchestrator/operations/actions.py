@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-from django.db import OperationalError, transaction
-from psycopg.errors import DeadlockDetected, LockNotAvailable
+from django.db import Error, OperationalError, transaction
 
 from orchestrator.conf import settings
 from orchestrator.definitions import payloads
 from orchestrator.definitions.limits import check_stored_name
 from orchestrator.definitions.typed import spell_duration, spell_moment
+from orchestrator.engine.halving import is_lock_wait, is_outage
 from orchestrator.errors import InvalidState, NotFound
 from orchestrator.models import Process, Task, Work
 from orchestrator.operations import foresight, processes, purge, tasks, timers
@@ -114,35 +113,43 @@ def in_words(options: Mapping[str, Any]) -> list[str]:
 def _lock(model: type[Work], ids: list[UUID]) -> set[UUID]:
     """Returns those that another transaction keeps locked."""
     rows = model.objects.filter(id__in=ids).order_by("id").values_list("id", flat=True)
-    with _SkipIfLocked(), database.atomic():
-        list(rows.select_for_update(no_key=True))
+    try:
+        with database.atomic():
+            list(rows.select_for_update(no_key=True))
         return set()
+    except OperationalError as error:
+        if not is_lock_wait(error):
+            raise
     taken = set(rows.select_for_update(no_key=True, skip_locked=True))
     return set(rows) - taken
 
 
 def _apply(action: str, model: type[Work], ids: list[UUID], by: By, options: Mapping[str, Any]) -> list[Effect]:
     if (action, model) == ("move-timer", Process) and ids:
-        with _SkipIfLocked(), database.atomic():
-            return timers.move_timers(ids, by, **_decode(options))
-        return [refusal(id, LOCKED) for id in ids]
-    return [_effect_on(action, model, id, by, options) for id in ids]
+        try:
+            with database.atomic():
+                return timers.move_timers(ids, by, **_decode(options))
+        except Error as error:
+            if len(ids) == 1 or is_outage(error):
+                return [_refusal_for(ids[0], error)]
+        half = len(ids) // 2
+        return _apply(action, model, ids[:half], by, options) + _apply(action, model, ids[half:], by, options)
+    effects = []
+    for id in ids:
+        try:
+            effects.append(apply_to_one(action, model, id, by, options))  # which has a savepoint of its own
+        except (InvalidState, NotFound, TypeError, ValueError) as error:
+            effects.append(refusal(id, str(error)))
+        except Error as error:
+            effects.append(_refusal_for(id, error))
+    return effects
 
 
-def _effect_on(action: str, model: type[Work], id: UUID, by: By, options: Mapping[str, Any]) -> Effect:
-    try:
-        with _SkipIfLocked():  # such as one of its steps. Each operation has a savepoint of its own.
-            return apply_to_one(action, model, id, by, options)
-    except (InvalidState, NotFound, TypeError, ValueError) as error:
-        return refusal(id, str(error))
-    return refusal(id, LOCKED)
-
-
-class _SkipIfLocked(AbstractContextManager[None]):
-    """Leaves the block when it cannot get a lock."""
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        return isinstance(error, OperationalError) and isinstance(error.__cause__, LockNotAvailable | DeadlockDetected)
+def _refusal_for(id: UUID, error: Error) -> Effect:
+    """Raises an outage, which is no fault of this target's."""
+    if is_outage(error):
+        raise error
+    return refusal(id, LOCKED if is_lock_wait(error) else str(error).strip().partition("\n")[0])
 
 
 def _decode(options: Mapping[str, Any]) -> dict[str, Any]:
