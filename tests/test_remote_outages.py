@@ -19,6 +19,7 @@ from tests.app import remote
 from tests.support import journal
 from tests.support.api import Caller, serve
 from tests.support.cluster import ROOT, Role
+from tests.support.refusals import refused
 from tests.support.waiting import eventually, reaches
 
 POLL = "/conductor/api/tasks/poll/batch/far.ping?timeout=30000"
@@ -114,3 +115,12 @@ def test_an_output_that_cannot_be_read_holds_up_no_other_task(worker):
     Context.objects.filter(id=damaged.id).update(data="~e:1:0123abcd:AA==")
     assert [each["workflowInstanceId"] for each in worker.get(f"{POLL}&count=2").json()] == [whole.id]
     reaches(damaged, "waiting")
+
+
+def test_an_attempt_that_cannot_be_ended_hides_no_other(worker, sweep, monkeypatch):
+    monkeypatch.setattr(remote_timeouts, "BATCH", 1)
+    stuck, other = remote.ping.enqueue(), remote.ping.enqueue()
+    worker.get(f"{POLL}&count=2"), let_pass(1000)
+    with refused("task", f"OLD.id = '{stuck.id}'"):
+        sweep(), sweep()
+    assert other.state == "failed"

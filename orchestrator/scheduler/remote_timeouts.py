@@ -36,43 +36,49 @@ def note_refused_report() -> None:
 class RemoteTimeouts:
     def __init__(self, recover: Callable[[list[Ending]], int]) -> None:
         self._recover = recover
-        self._late_since: dict[int | None, float] = {}
+        self._late_since: dict[int, float] = {}
         """By fence, on this program's clock."""
+        self._after = 0
+        """The last attempt of the last page, so that attempts which cannot be ended hide no others."""
 
     def sweep(self) -> bool:
         workers = Worker.objects.filter(remote_for__isnull=False)
         if not (ids := list(workers.values_list("id", flat=True))):
             return False
-        count = self._recover(ends := self._without_reprieved(_late_attempts(ids)))
-        if ends:
+        if ends := self._next_page(ids):
+            self._recover(ends)
             ended = Attempt.objects.filter(id__in=[each.fence or 0 for each in ends], ended_at__isnull=False)
             Heartbeat.objects.filter(attempt__in=ended.values("id")).delete()
         is_busy = Exists(Attempt.objects.filter(worker=OuterRef("id"), ended_at=None))
         workers.filter(~is_busy, expires_at__lt=Now() - FORGOTTEN_AFTER).delete()
-        return count == BATCH
+        return bool(self._after)
 
-    def _without_reprieved(self, late: list[Ending]) -> list[Ending]:
-        now = time.monotonic()
-        self._late_since = {each.fence: self._late_since.get(each.fence, now) for each in late}
-        if late and _was_report_refused():
-            return [each for each in late if now >= self._late_since[each.fence] + LONGEST_REPRIEVE]
-        return late
+    def _next_page(self, workers: list[int]) -> list[Ending]:
+        """Of the late attempts, without those that have a reprieve."""
+        now, after, page = time.monotonic(), self._after, _late_attempts(workers, self._after)
+        self._after = max(page) if len(page) == BATCH else 0
+        on_other_pages = {
+            fence: at for fence, at in self._late_since.items() if fence <= after or 0 < self._after < fence
+        }
+        self._late_since = on_other_pages | {fence: self._late_since.get(fence, now) for fence in page}
+        reprieve = LONGEST_REPRIEVE if page and _was_report_refused() else 0
+        return [ending for fence, ending in page.items() if now >= self._late_since[fence] + reprieve]
 
 
-def _late_attempts(workers: list[int]) -> list[Ending]:
+def _late_attempts(workers: list[int], after: int) -> dict[int, Ending]:
     is_short = Q(task__heartbeat_timeout__range=(SHORTEST_FOR_CLIENTS, LEAST_SILENCE))
-    running = Attempt.objects.filter(worker__in=workers, ended_at=None).annotate(
+    running = Attempt.objects.filter(worker__in=workers, ended_at=None, id__gt=after).annotate(
         age=-seconds_until("started_at"),
         silence=Coalesce(-seconds_until("heartbeat__at"), "age"),
         allowed=Case(When(is_short, then=Value(LEAST_SILENCE)), default="task__heartbeat_timeout"),
     )
     late = running.filter(Q(age__gte=F("task__timeout")) | Q(silence__gte=F("allowed"))).order_by("id")
     columns = "task", "id", "age", "task__timeout", "task__heartbeat_timeout", "heartbeat__log"
-    ends = []
+    ends = {}
     for task, fence, age, timeout, heartbeat_timeout, log in late.values_list(*columns)[:BATCH]:
         cause = (Stop.TIMEOUT, timeout) if timeout and age >= timeout else (Stop.SILENCE, heartbeat_timeout)
-        ends.append(ending := endings.stopped(*cause).of(task, fence))
-        ending.log = log
+        ends[fence] = endings.stopped(*cause).of(task, fence)
+        ends[fence].log = log
     return ends
 
 
