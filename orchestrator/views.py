@@ -16,9 +16,11 @@ from prometheus_client.registry import Collector
 
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
+from orchestrator.errors import Unavailable
 from orchestrator.line import gate
 from orchestrator.line.gate import CONTROL
 from orchestrator.models import FINAL, Process, State, Ticket, Worker
+from orchestrator.store import database
 from orchestrator.store import metrics as counters
 from orchestrator.store.redis_link import link
 
@@ -45,7 +47,11 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return HttpResponse(
             "Send METRICS_TOKEN as a bearer token.\n", "text/plain", 401, headers={"WWW-Authenticate": "Bearer"}
         )
-    return HttpResponse(generate_latest(_Metrics()), CONTENT_TYPE_LATEST)
+    try:
+        with database.explained():
+            return HttpResponse(generate_latest(_Metrics()), CONTENT_TYPE_LATEST)
+    except Unavailable:  # the cause names hosts and users
+        return HttpResponse("The database cannot be used just now.\n", "text/plain", 503)
 
 
 urlpatterns = [path("metrics", metrics)]

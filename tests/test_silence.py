@@ -4,7 +4,9 @@ from contextlib import closing
 
 import dj_database_url
 import pytest
+from django.contrib.auth.models import User
 from django.db import connection
+from django.urls import resolve
 
 from orchestrator import Unavailable
 from orchestrator.store import database
@@ -64,3 +66,13 @@ def test_a_slow_statement_is_left_alone(proxy, through_the_proxy):
     with database.explained(), connection.cursor() as cursor:
         cursor.execute("SELECT 1 FROM pg_sleep(2.5)")
         assert cursor.fetchall() == [(1,)]
+
+
+def test_the_metrics_and_the_console_answer_503(proxy, through_the_proxy, configure, client, rf):
+    configure(METRICS_TOKEN="t")
+    tasks.add.enqueue(1), proxy.mute()
+    assert client.get("/metrics", headers={"Authorization": "Bearer t"}).status_code == 503
+    request = rf.get("/admin/orchestrator/overview/")
+    request.user = User(is_staff=True, is_superuser=True)
+    tasks.add.enqueue(1), proxy.mute()
+    assert resolve(request.path).func(request).status_code == 503

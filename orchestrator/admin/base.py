@@ -10,8 +10,9 @@ from django.urls import URLPattern, path
 from django.views.decorators.cache import never_cache
 
 from orchestrator.admin.once import answer_to_a_repeat, token_of
-from orchestrator.errors import Unreadable
+from orchestrator.errors import Unavailable
 from orchestrator.operations.record import By
+from orchestrator.store import database
 from orchestrator.templatetags import orchestrator_admin as show
 
 
@@ -57,9 +58,10 @@ class Console(admin.ModelAdmin):  # type: ignore[type-arg]
             try:
                 self.require_view(request)
                 may_repeat = request.method == "POST" and self.has_operate_permission(request)
-                response = (may_repeat and answer_to_a_repeat(request)) or function(request, **arguments)
-                return response.render() if isinstance(response, TemplateResponse) else response
-            except Unreadable as error:
+                with database.explained():
+                    response = (may_repeat and answer_to_a_repeat(request)) or function(request, **arguments)
+                    return response.render() if isinstance(response, TemplateResponse) else response
+            except Unavailable as error:
                 return HttpResponse(str(error), "text/plain; charset=utf-8", 503)
             except (Http404, PermissionDenied, SuspiciousOperation) as error:  # or the reply would skip never_cache
                 return response_for_exception(request, error)

@@ -13,7 +13,7 @@ from django.db import Error, connections
 from django.http import HttpRequest
 
 from orchestrator.conf import settings
-from orchestrator.store import database
+from orchestrator.store import database, silence
 
 AT_WORK = 8
 """So many of the project's own requests run at once, and as many of the API's."""
@@ -87,7 +87,7 @@ class Desk:
     def __enter__(self) -> "Desk":
         if self._turn and self._borrows:
             self._turn.leave()
-            self._lent = _lendable.get() or connections.create_connection(settings().database)
+            self._lent = _lendable.get() or _new_connection()
             self._lent.inc_thread_sharing()
             connections[settings().database] = self._lent
         elif self._turn:
@@ -117,6 +117,13 @@ class Desk:
             yield
         finally:
             self.__enter__()
+
+
+def _new_connection() -> Any:
+    """Its statements are watched for good, since a request that has waited may go on with another connection."""
+    connection = connections.create_connection(settings().database)
+    connection.execute_wrappers.append(silence.watch_statement)
+    return connection
 
 
 @contextmanager
