@@ -4,11 +4,14 @@ import re
 import shutil
 import signal
 import sys
+from datetime import timedelta
 from itertools import groupby
 
 import pytest
+from django.db.models import F
 
 from orchestrator.models import Heartbeat
+from orchestrator.scheduler.remote_timeouts import LEAST_SILENCE
 from tests.app import remote
 from tests.support import journal
 from tests.support.api import Caller, serve
@@ -51,6 +54,7 @@ def test_both_share_a_resource_with_local_tasks_through_faults(cluster, node_mod
         first = journal.seen(tag)["fence"]
         eventually(Heartbeat.objects.filter(attempt=first).exists)
         client.kill_all(), start(cluster, command, **login)
+        Heartbeat.objects.filter(attempt=first).update(at=F("at") - timedelta(seconds=LEAST_SILENCE))
         assert journal.seen(tag, times=2)["fence"] > first
         journal.open_latch(tag)
     journal.seen("9!")
