@@ -7,10 +7,12 @@ from django.utils import timezone
 
 import orchestrator
 from orchestrator.engine.recovery import recover
-from orchestrator.models import Attempt, Operation, Process, Schedule, Task, Ticket, Worker
+from orchestrator.models import Attempt, Operation, Process, Schedule, Step, Task, Ticket, Worker
+from orchestrator.operations import actions
+from orchestrator.operations.record import By
 from orchestrator.processes.control.stalls import try_stalls_again
 from orchestrator.processes.decide.decider import Decider
-from orchestrator.scheduler import due_tasks, expired_leases, expired_work, sync, total_timeouts
+from orchestrator.scheduler import due_tasks, expired_leases, expired_work, remote_timeouts, sync, total_timeouts
 from orchestrator.scheduler.retention import Retention
 from orchestrator.scheduler.schedules import Schedules
 from tests.app.processes import sleeper
@@ -104,6 +106,32 @@ def test_a_whole_page_of_locked_attempts_hides_no_other(elsewhere, monkeypatch):
         elsewhere.do(list, Task.objects.filter(id__in=[each.id for each in handles[:3]]).select_for_update())
         drain(expired_leases.ExpiredLeases(recover).sweep)
         assert states(handles) == ["running"] * 3 + ["waiting"] * 2
+
+
+def test_a_whole_page_of_locked_remote_attempts_hides_no_other(elsewhere, monkeypatch):
+    monkeypatch.setattr(remote_timeouts, "BATCH", 2)
+    handles = lose_attempts(3)
+    (
+        Worker.objects.update(remote_for=add.name),
+        Task.objects.update(timeout=0.001),
+        Attempt.objects.update(started_at=ago()),
+    )
+    with elsewhere.transaction():
+        elsewhere.do(list, Task.objects.filter(id__in=[each.id for each in handles[:2]]).select_for_update())
+        drain(remote_timeouts.RemoteTimeouts(lambda endings: len(recover(endings))).sweep)
+        assert states(handles) == ["running", "running", "failed"]
+
+
+@pytest.mark.parametrize(("action", "options"), [("pause", {}), ("move-timer", {"timer": "nap", "after_start": 5})])
+def test_an_operation_on_many_goes_on_around_a_refused_target(action, options):
+    ids = [sleeper.enqueue(600)._id for _ in range(3)]
+    for id in ids:
+        Decider().decide_once(id)
+    Step.objects.update(name="nap")
+    with refused("process", f"OLD.id = '{ids[1]}'"):
+        effects = actions.apply_if_matching(action, Process, ids, By(), options, {})
+    assert [each.applied for each in effects] == [True, False, True]
+    assert "refused by a trigger" in effects[1].note
 
 
 def test_a_refused_ending_of_a_lost_attempt_waits_alone():

@@ -13,7 +13,7 @@ from orchestrator.conf import settings
 from orchestrator.definitions import payloads
 from orchestrator.definitions.limits import check_stored_name
 from orchestrator.definitions.typed import spell_duration, spell_moment
-from orchestrator.engine.halving import is_lock_wait, is_outage
+from orchestrator.engine.halving import Halves, is_lock_wait, is_outage
 from orchestrator.errors import InvalidState, NotFound
 from orchestrator.models import Process, Task, Work
 from orchestrator.operations import foresight, processes, purge, tasks, timers
@@ -125,16 +125,11 @@ def _lock(model: type[Work], ids: list[UUID]) -> set[UUID]:
 
 
 def _apply(action: str, model: type[Work], ids: list[UUID], by: By, options: Mapping[str, Any]) -> list[Effect]:
-    if (action, model) == ("move-timer", Process) and ids:
-        try:
-            with database.atomic():
-                return timers.move_timers(ids, by, **_decode(options))
-        except Error as error:
-            if len(ids) == 1 or is_outage(error):
-                return [_refusal_for(ids[0], error)]
-        half = len(ids) // 2
-        return _apply(action, model, ids[:half], by, options) + _apply(action, model, ids[half:], by, options)
-    effects = []
+    effects: list[Effect] = []
+    if (action, model) == ("move-timer", Process):
+        halves = Halves[UUID](lambda id, error: effects.append(_refusal_for(id, error)), ids)
+        halves.work(lambda some: effects.extend(timers.move_timers(some, by, **_decode(options))))
+        return effects
     for id in ids:
         try:
             effects.append(apply_to_one(action, model, id, by, options))  # which has a savepoint of its own
@@ -145,9 +140,9 @@ def _apply(action: str, model: type[Work], ids: list[UUID], by: By, options: Map
     return effects
 
 
-def _refusal_for(id: UUID, error: Error) -> Effect:
-    """Raises an outage, which is no fault of this target's."""
-    if is_outage(error):
+def _refusal_for(id: UUID, error: Exception) -> Effect:
+    """Raises an outage or a wrong option, which is no fault of this target's."""
+    if not isinstance(error, Error) or is_outage(error):
         raise error
     return refusal(id, LOCKED if is_lock_wait(error) else str(error).strip().partition("\n")[0])
 
