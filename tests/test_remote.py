@@ -232,3 +232,14 @@ def test_a_client_is_told_to_beat_in_time_to_repeat_a_report(worker, heartbeat_t
     (running,) = worker.poll("far.ping")
     worker.report(running)
     assert 0.8 * running["responseTimeoutSeconds"] + 1 + 10 < heartbeat_timeout
+
+
+def test_a_poll_is_bounded_in_bytes_and_the_rest_comes_next(worker):
+    handles = remote.anything.enqueue_many([{"text": "x" * 1_900_000}] * 11)
+    first, rest = worker.poll("far.anything", count=500), []
+    while len(first + rest) < len(handles):
+        rest += worker.poll("far.anything", count=500)
+    for each in first + rest:
+        worker.report(each)
+    assert len(first) <= 9
+    assert [each["workflowInstanceId"] for each in first + rest] == [each.id for each in handles]

@@ -14,6 +14,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from django.db import Error, connections
+from django.db.models import BigIntegerField, Func, OuterRef, Subquery
 
 from locking import Pick
 from orchestrator.definitions import payloads, registry
@@ -23,14 +24,16 @@ from orchestrator.definitions.signature import RESULT
 from orchestrator.engine import endings, leases, news, unreadable
 from orchestrator.engine.endings import Ending
 from orchestrator.engine.exchange import Answer, Job, Request, exchange
+from orchestrator.engine.halving import how_many_fit
 from orchestrator.engine.leases import Lease
 from orchestrator.errors import InvalidState, Unreadable
 from orchestrator.line import gate
-from orchestrator.models import Attempt, Context, Era, Heartbeat, Outcome, Task, Worker
+from orchestrator.models import Attempt, Context, Era, Heartbeat, Outcome, Task, Ticket, Worker
 from orchestrator.runner import logbook, receivers
 from orchestrator.runner.stored_context import StoredContext
 from orchestrator.scheduler import remote_timeouts
 from orchestrator.store import database, sealing, sql
+from orchestrator.store.functions import name_of
 from orchestrator.store.redis_link import link
 from orchestrator.worker.celery.app import make_app
 from orchestrator.worker.celery.events import Events
@@ -43,6 +46,8 @@ RENEW_EVERY = 2.0
 LONGEST_WAIT = 0.5
 """For a bell. It must be below the timeout of a Redis command."""
 MOST_REMEMBERED = 10_000
+MOST_BYTES = 16_000_000
+"""Of arguments in one poll, but for those of its last task."""
 OUTPUT = "outputData"
 """The key in a task's context for what its worker has reported with IN_PROGRESS."""
 TAKE_BACK_EVERY, TAKE_BACK_FOR = 1.0, 600.0
@@ -83,7 +88,7 @@ def poll(
     queues = [gate.queue_for(queue, remotely(name)) for queue in poller.queues for name in poller.stored_as]
     lease, picks = _sign_in(poller, count), gate.pick(queues, count)
     while is_there():
-        if picks and (jobs := _start([pick.number for pick in picks], Request.under(lease))):
+        if picks and (jobs := _start(_that_fit(picks), Request.under(lease))):
             if not is_there():
                 _take_back(lambda: _unbegun(jobs))
                 return []
@@ -221,6 +226,22 @@ def _wait_for_picks(queues: Sequence[str], count: int, give_up: float, is_there:
         elif picks := gate.pick(queues, count):
             return picks
     return []
+
+
+def _that_fit(picks: Sequence[Pick]) -> list[int]:
+    """The tickets for one reply. The others go back to the gate."""
+    numbers = [pick.number for pick in picks]
+    if len(numbers) == 1:
+        return numbers
+    size = Func("arguments", function=name_of("size"), output_field=BigIntegerField())
+    owners = Task.objects.filter(id=OuterRef("owner_id")).values_list(size)
+    rows = list(Ticket.objects.filter(number__in=numbers).values_list("number", "holding", Subquery(owners)))
+    sizes = {number: size for number, _, size in rows}
+    fitting = numbers[: how_many_fit([sizes.get(number) or 0 for number in numbers], MOST_BYTES)]
+    holders = {number for number, holding, _ in rows if holding}
+    for number in numbers[len(fitting) :]:
+        gate.put_back(number, holding=number in holders)
+    return fitting
 
 
 def _start(picks: Sequence[int], request: Request) -> list[Job]:
