@@ -8,7 +8,7 @@ from django.utils import timezone
 
 import orchestrator
 from orchestrator.backend import options
-from orchestrator.definitions import django_api
+from orchestrator.definitions import django_api, registry
 from orchestrator.models import Task
 from tests.app import jobs
 from tests.app.tasks import add
@@ -81,3 +81,11 @@ def test_an_empty_list_of_queues_serves_them_all(cluster, settings):
     cluster.start("worker", "-c", "1", TEST_EVERY_QUEUE="1")
     for queue in ("default", "never", "declared"):
         assert orchestrator.get(jobs.pair.using(queue_name=queue).enqueue([1]).id).result(60) == [[1], None]
+
+
+@pytest.mark.parametrize("other", [{"BACKEND": "not.installed.Backend"}, {}], ids=["not installed", "not named"])
+def test_a_broken_backend_under_another_alias_does_not_matter(engine, settings, monkeypatch, other):
+    settings.TASKS = {**settings.TASKS, "other": other}
+    monkeypatch.setattr(registry, "_internal", {})
+    assert orchestrator.get(jobs.pair.enqueue([1]).id).result() == [[1], None]
+    assert "mail" in registry.queues()

@@ -13,7 +13,6 @@ _package = "django.tasks" if find_spec("django.tasks") else "django_tasks"
 if _package == "django_tasks" and Version(installed := version("django-tasks")) < Version("0.12"):
     raise ImproperlyConfigured(f"The orchestrator's backend needs django-tasks 0.12 or later, not {installed}.")
 
-task_backends: Any = import_module(_package).task_backends
 base: Any = import_module(f"{_package}.base")
 signals: Any = import_module(f"{_package}.signals")
 exceptions: Any = import_module(f"{_package}.exceptions")

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable
+from importlib import import_module
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -24,7 +25,7 @@ class DjangoDefinition(TaskDefinition):
         self.task = task = import_string(path)
         if not isinstance(task, django_api.base.Task):
             raise ImportError(f"{path} is not a Django task.")
-        django_api.task_backends.all()  # ours passes the attempts' signals on to Django's
+        import_module("orchestrator.backend")  # which passes the attempts' signals on to Django's
 
         def leading(backend: str) -> list[Any]:
             if not task.takes_context:

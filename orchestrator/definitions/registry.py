@@ -70,6 +70,7 @@ def names() -> list[str]:
 
 
 def queues() -> list[str]:
-    backends = [each for each in getattr(settings, "TASKS", {}).values() if each["BACKEND"].startswith("orchestrator.")]
+    aliases = getattr(settings, "TASKS", {}).values()
+    backends = [each for each in aliases if str(each.get("BACKEND")).startswith("orchestrator.")]
     of_django = (queue for backend in backends for queue in backend.get("QUEUES", ["default"]) or [EVERY_QUEUE])
     return sorted({"default", *of_django, *(definition.with_defaults().queue for definition in _definitions.values())})
