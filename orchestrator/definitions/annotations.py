@@ -1,6 +1,7 @@
 """Makes annotations that programmers commonly write into ones that pydantic can store."""
 
 import dataclasses
+import inspect
 import sys
 import typing
 from collections import abc
@@ -12,6 +13,15 @@ import typing_extensions
 from pydantic import GetCoreSchemaHandler
 
 AS_LISTS = (abc.Iterable, abc.Collection, abc.Sequence, abc.Reversible, abc.Container)
+
+
+def signature_of(function: abc.Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14, reading a signature evaluates its annotations, whose classes may be defined further down."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def storable(annotation: Any) -> Any:

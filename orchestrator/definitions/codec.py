@@ -4,13 +4,14 @@ import inspect
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from django.db.models import Model
 from pydantic import ConfigDict, PydanticUserError, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError
 
-from orchestrator.definitions import annotations, parts, payloads, secrets, stand_ins, zones
+from orchestrator.definitions import annotations, binary, parts, payloads, secrets, stand_ins, zones
 from orchestrator.definitions.limits import shown
 from orchestrator.definitions.zones import Zones
 
@@ -47,6 +48,7 @@ class Codec:
             ) from None
         kinds = _kinds_in(self._adapter.core_schema)
         self._has_moments = not kinds.isdisjoint(("datetime", "time", "function-plain"))
+        self._has_bytes_in_classes = "bytes" in kinds and not kinds.isdisjoint(("model", "dataclass", "typed-dict"))
         self._has_secrets = SecretStr in kinds
         self._has_iterables = "generator" in kinds
         self._takes_any_sequence = self._has_iterables or Sequence in kinds
@@ -62,7 +64,8 @@ class Codec:
             return Encoded(value, value)
         try:
             checked = self._listed(self._adapter.validate_python((value,))[0])
-            form = self._dump(checked, "json")
+            to_json = partial(self._dump, mode="json")
+            form = binary.dump(checked, to_json) if self._has_bytes_in_classes else to_json(checked)
         except ValidationError as error:
             raise self._explain(error) from None
         except (PydanticSerializationError, ValueError, TypeError) as error:
@@ -84,7 +87,7 @@ class Codec:
         if self._adapter is None or (type(form) is self._annotation and type(form) in EXACT):
             return form
         try:
-            return zones.restore(self._listed(self._adapter.validate_json(json.dumps([form]), by_name=True)[0]), found)
+            return zones.restore(self._listed(self._load(form)), found)
         except ValidationError as error:
             raise self._explain(error) from None
 
@@ -92,6 +95,15 @@ class Codec:
     def adapter(self) -> TypeAdapter[tuple[Any]] | None:
         """For a tuple that holds the value. None if any plain JSON will do."""
         return self._adapter
+
+    def _load(self, form: Any) -> Any:
+        assert self._adapter
+        try:
+            return self._adapter.validate_json(json.dumps([form]), by_name=True)[0]
+        except Exception:  # a validator that expects bytes may raise anything for a tag
+            if (with_bytes := binary.untagged(form)) is form:
+                raise
+        return self._adapter.validate_python((with_bytes,), strict=False, by_name=True)[0]
 
     def _dump(self, value: Any, mode: Literal["python", "json"] = "python") -> Any:
         assert self._adapter

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from inspect import BoundArguments
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -14,7 +14,8 @@ from urllib.parse import quote, unquote
 from pydantic_core import to_jsonable_python
 
 from orchestrator.conf import settings
-from orchestrator.definitions import defaults, limits, parts, secrets
+from orchestrator.definitions import binary, defaults, limits, parts, secrets
+from orchestrator.definitions.annotations import signature_of
 from orchestrator.definitions.options import (
     CommonOptions,
     Options,
@@ -137,7 +138,7 @@ class ProcessDefinition(Definition):
 
     def __init__(self, function: Callable[..., Any], *rest: Any) -> None:
         super().__init__(function, *rest)
-        if not self.is_async or not inspect.signature(function).parameters:
+        if not self.is_async or not signature_of(function).parameters:
             raise TypeError(f"The process {self.name} must be an `async def` whose first parameter is `p: Process`.")
 
 
@@ -171,7 +172,7 @@ def remote_name(runs_on: str | None) -> str | None:
 
 
 def _in_place_of_remote(name: str, declaration: Callable[..., Any]) -> Callable[..., Any]:
-    if FENCE in inspect.signature(declaration).parameters:
+    if FENCE in signature_of(declaration).parameters:
         raise TypeError(f"The remote task {name} cannot have a parameter `{FENCE}`. Its input gets that by itself.")
 
     @wraps(declaration)
@@ -202,7 +203,7 @@ def _spelled(arguments: Mapping[str, Any]) -> str:
         return parts.changed(value, lambda _, part: ordered(part))
 
     value = ordered(dict(arguments))
-    form = to_jsonable_python(value, bytes_mode="base64", fallback=_type_of)
+    form = binary.dump(value, partial(to_jsonable_python, bytes_mode="base64", fallback=_type_of))
     if settings().encryption_keys:
         form = secrets.both_forms("An argument", value, form, secrets.ANYTHING.dump_python)[1] or form
     return json.dumps(form, sort_keys=True)

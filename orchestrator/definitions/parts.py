@@ -9,17 +9,17 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+ATOMS = frozenset[type]({str, int, float, bool, bytes, type(None)})
 
 Change = Callable[[str, Any], Any]
 """Takes a part's label, which is the same after a trip through JSON, and the part."""
 
 
-def changed(value: Any, change: Change) -> Any:
-    """A copy with each direct part changed, or the value itself if no part differs. Atoms are passed over."""
+def changed(value: Any, change: Change, passing_over: frozenset[type] = ATOMS) -> Any:
+    """A copy with each direct part changed, or the value itself if no part differs."""
 
     def new(label: object, part: Any) -> Any:
-        return part if type(part) in ATOMS else change(_spelled(label), part)
+        return part if type(part) in passing_over else change(_spelled(label), part)
 
     if isinstance(value, list | tuple | deque | set | frozenset):
         is_set = isinstance(value, set | frozenset)

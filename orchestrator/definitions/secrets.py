@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import SecretBytes, SecretStr, TypeAdapter
 
 from orchestrator.conf import settings
-from orchestrator.definitions import parts
+from orchestrator.definitions import binary, parts
 
 KINDS = SecretStr, SecretBytes
 MASK = "**********"
@@ -32,11 +32,11 @@ def both_forms(what: str, value: Any, form: Any, dump: Callable[[Any], Any]) -> 
 
     `dump` is pydantic's Python mode, which gives the same shape with the secrets still in their places.
     """
-    texts = {id(secret): _spelled(what, secret.get_secret_value(), mode) for secret, mode in found_in(value)}
+    texts = {id(secret): _spelled(secret.get_secret_value(), mode) for secret, mode in found_in(value)}
     if texts and not settings().encryption_keys:
         raise ValueError(f"{what} holds a secret, which would be stored as plain text. Set ENCRYPTION_KEYS.")
 
-    def fill(texts: dict[int, str], form: Any, shape: Any) -> Any:
+    def fill(texts: dict[int, Any], form: Any, shape: Any) -> Any:
         if isinstance(form, dict) and isinstance(shape, dict) and len(form) == len(shape):
             return dict(zip(form, map(partial(fill, texts), form.values(), shape.values()), strict=True))
         if isinstance(form, list) and isinstance(shape, Collection) and len(form) == len(shape):
@@ -55,14 +55,15 @@ def wrapped(masked: Any, revealed: Any) -> Any:
         return revealed
     if isinstance(masked, dict):
         return {name: wrapped(each, revealed[name]) for name, each in masked.items()}
-    return list(map(wrapped, masked, revealed)) if isinstance(masked, list) else SecretStr(revealed)
+    if isinstance(masked, list):
+        return list(map(wrapped, masked, revealed))
+    return SecretStr(revealed) if isinstance(revealed, str) else SecretBytes(binary.untagged(revealed))
 
 
-def _spelled(what: str, secret: str | bytes, mode: str) -> str:
+def _spelled(secret: str | bytes, mode: str) -> Any:
     if isinstance(secret, str):
         return secret
     try:
         return {"base64": base64.urlsafe_b64encode, "hex": base64.b16encode}.get(mode, bytes)(secret).decode()
     except UnicodeDecodeError:
-        remedy = "Give its model ConfigDict(ser_json_bytes='base64', val_json_bytes='base64')."
-        raise ValueError(f"{what} holds secret bytes that are not UTF-8. {remedy}") from None
+        return binary.tagged(secret)

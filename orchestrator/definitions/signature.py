@@ -1,6 +1,5 @@
 """A function's parameters and result, as they are checked, stored and read back."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from inspect import BoundArguments, Parameter
 from typing import Any, NamedTuple, get_type_hints
 
 from orchestrator.definitions import payloads
+from orchestrator.definitions.annotations import signature_of
 from orchestrator.definitions.codec import Codec
 from orchestrator.definitions.limits import shown
 from orchestrator.definitions.options import Options
@@ -34,7 +34,7 @@ class Signature:
         """`skip` counts the leading parameters that callers do not pass."""
         self._name = name
         self._function = function
-        whole = inspect.signature(function)
+        whole = signature_of(function)
         self._signature = whole.replace(parameters=list(whole.parameters.values())[skip:])
         self.parameters = self._signature.parameters
         self._positional = [each for each in self.parameters.values() if each.kind in POSITIONAL]

@@ -1,6 +1,5 @@
 """Names that depend on a call: templates such as `repo:{repo}`, and callables."""
 
-import inspect
 import re
 from collections.abc import Callable, Collection
 from datetime import date, time
@@ -15,6 +14,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl
 
+from orchestrator.definitions.annotations import signature_of
 from orchestrator.definitions.limits import shown
 
 # A list or an object has no one spelling, so two calls for one resource could get two names.
@@ -72,7 +72,7 @@ class Computed:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        own = inspect.signature(function).parameters.values()
+        own = signature_of(function).parameters.values()
         self._names = [each.name for each in own]
         self._takes_names = all(each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in own)
         self._takes_rest = any(each.kind is Parameter.VAR_KEYWORD for each in own) and not any(

@@ -1,13 +1,16 @@
 """Sending signals and updates. No sender locks the process, so none can hold up its decisions."""
 
 import re
+from dataclasses import is_dataclass
+from functools import partial
 from uuid import UUID
 
 from django.db import IntegrityError
 from django.db.models import BigIntegerField, Func, QuerySet, Sum
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
-from orchestrator.definitions import payloads, secrets, stand_ins, zones
+from orchestrator.definitions import binary, payloads, secrets, stand_ins, zones
 from orchestrator.definitions.limits import HISTORY, HISTORY_BYTES, check_stored_name
 from orchestrator.definitions.options import check_key
 from orchestrator.engine import wakeups
@@ -66,19 +69,27 @@ def bytes_of(messages: QuerySet[Message]) -> int:
 
 
 def encode(kind: str, what: str, payload: object) -> tuple[str, str | None]:
-    """Only a handler has an annotation that can restore a typed value, so such a one is marked."""
+    """A handler needs an annotation to restore a typed value, so that is marked. A wait with no `type` gets JSON."""
     try:
         return payloads.dump(what, payload), None
     except TypeError as error:
-        if kind == "signal" and not any(secrets.found_in(payload)):
-            remedy = "Send its plain form, such as model_dump(mode='json'), and give the wait a `type`."
-            raise TypeError(re.sub("Annotate its type.*", remedy, str(error))) from None
+        refusal = str(error)
     payloads.inspect(what, payload, plain=False)
-    payload = stand_ins.resolve(what, payload, iterables=True)
+    payload = stand_ins.resolve(what, payload, iterables=kind != "signal")
+    if kind == "signal" and not _has_model_or_secret(payload):
+        remedy = "Send its plain form, or a model or dataclass that holds it, and give the wait a `type`."
+        raise TypeError(re.sub("Annotate its type.*", remedy, refusal))
     try:
-        form = to_jsonable_python(payload, bytes_mode="base64")
-        payloads.inspect(what, form, plain=True)
-        form, revealed = secrets.both_forms(what, payload, form, secrets.ANYTHING.dump_python)
-        return payloads.join(what, form, zones.find(payload), revealed), "typed"
-    except PydanticSerializationError as error:
-        raise Rejected(f"{what} cannot be stored as JSON: {error}") from None
+        form = binary.dump(payload, partial(to_jsonable_python, bytes_mode="base64", round_trip=True))
+    except ValueError as error:
+        raise (TypeError if kind == "signal" else Rejected)(f"{what} cannot be stored as JSON: {error}") from None
+    payloads.inspect(what, form, plain=True)
+    form, revealed = secrets.both_forms(what, payload, form, partial(secrets.ANYTHING.dump_python, round_trip=True))
+    return payloads.join(what, form, zones.find(payload), revealed), None if kind == "signal" else "typed"
+
+
+def _has_model_or_secret(value: object) -> bool:
+    if isinstance(value, (BaseModel, *secrets.KINDS)) or is_dataclass(type(value)):
+        return True
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple | set) else ()
+    return any(map(_has_model_or_secret, items))

@@ -20,7 +20,7 @@ class Handler:
     def check(self, payload: str, *, was_typed: bool) -> None:
         """Raises for a bad payload, without running the handler."""
         self._arguments(payload)
-        if was_typed and next(iter(self._signature.parameters)) not in self._function.__annotations__:
+        if was_typed and next(iter(self._signature.parameters.values())).annotation is inspect.Parameter.empty:
             raise TypeError(f"The handler for {self._name!r} has no annotation, so its payload must be plain JSON.")
 
     def answer(self, payload: str) -> str:

@@ -55,7 +55,8 @@ class StepFuture(Future[T]):
             self._replay.decision.awaited_in_holds.append(self.record)
 
     def end(self, delivery: Delivery) -> None:
-        self.state = delivery.outcome or "completed"
+        # The second release marked a signal that holds a secret, in the column that is otherwise its outcome.
+        self.state = delivery.outcome or "completed" if delivery.kind != "signal" else "completed"
         if self.state == "completed":
             # A result that no longer fits its type must not stand in the way of a cancel.
             with suppress(Exception) if self.stopping else nullcontext():
