@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 
+MUTED = logging.NOTSET - 1
 Ids = tuple[object, object]
 _at_work: ContextVar[Ids] = ContextVar("at_work", default=(None, None))
 keeper: ContextVar[Callable[[logging.LogRecord], None] | None] = ContextVar("keeper", default=None)
@@ -47,7 +48,8 @@ def working_on(task_id: object, process_id: object) -> Iterator[None]:
 @contextmanager
 def muted() -> Iterator[None]:
     """For code that is replayed, and has logged all this before."""
-    _let_loggers_be_muted()
+    if not isinstance(factory := logging.getLogRecordFactory(), _MutingFactory):
+        logging.setLogRecordFactory(_MutingFactory(factory))
     token = _is_muted.set(True)
     try:
         yield
@@ -55,16 +57,20 @@ def muted() -> Iterator[None]:
         _is_muted.reset(token)
 
 
-@functools.cache
-def _let_loggers_be_muted() -> None:
-    """A filter would cover one logger or handler, and `logging.disable` every thread."""
-    handle = logging.Logger.handle
+class _MutingFactory:
+    """Gives a muted record a level below that of any handler, Sentry's included.
 
-    def handle_unless_muted(logger: logging.Logger, record: logging.LogRecord) -> None:
-        if not _is_muted.get():
-            handle(logger, record)
+    A filter would cover one logger or handler, and `logging.disable` every thread.
+    """
 
-    logging.Logger.handle = handle_unless_muted  # type: ignore[method-assign,assignment]
+    def __init__(self, factory: Callable[..., logging.LogRecord]) -> None:
+        self._factory = factory
+
+    def __call__(self, *args: object, **kwargs: object) -> logging.LogRecord:
+        record = self._factory(*args, **kwargs)
+        if _is_muted.get():
+            record.levelno = MUTED
+        return record
 
 
 @functools.cache
@@ -74,7 +80,7 @@ def let_records_be_kept() -> None:
 
     def call_handlers_and_keep(logger: logging.Logger, record: logging.LogRecord) -> None:
         call_handlers(logger, record)
-        if (keep := keeper.get()) and not record.name.startswith("orchestrator."):
+        if (keep := keeper.get()) and record.levelno != MUTED and not record.name.startswith("orchestrator."):
             keep(record)
 
     logging.Logger.callHandlers = call_handlers_and_keep  # type: ignore[method-assign,assignment]
