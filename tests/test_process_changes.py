@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, create_model
 from orchestrator import task
 from orchestrator.definitions import registry
 from orchestrator.models import Step, Task
-from orchestrator.processes.replay.identity import digest, keys_of
+from orchestrator.processes.replay.identity import digest, of_call
 from tests.support.scripted import deploy, do, other, ran, slow, start
 
 DAY = 86400
@@ -234,7 +234,7 @@ def test_identities_tell_chosen_values_apart_and_know_nested_factories(engine):
     def pay(payment: Payment) -> None: ...
 
     def keys(payment):
-        return keys_of(pay.definition.call(pay.options, (payment,), {}), [payment], with_former=True)
+        return of_call(pay.definition.call(pay.options, (payment,), {}), [payment], with_former=True).keys
 
     chosen = Payment(id=UUID(int=1))
     assert keys(Payment())[0] == keys(Payment())[0] != keys(chosen)[0] != keys(Payment(id=UUID(int=2)))[0]

@@ -11,12 +11,12 @@ from orchestrator.diagnosis import replaying
 from orchestrator.errors import NotFound
 from orchestrator.models import Process
 from orchestrator.operations.selection import PAGE, pages_of
-from orchestrator.processes.decide.decider import Decider, Lookout
+from orchestrator.processes.replay import runaways
 from orchestrator.store import database
 
 
 def main(arguments: Namespace) -> int:
-    selection, decider = selection_of(arguments), Decider(lookout=Lookout())
+    selection = selection_of(arguments)
     rows = selection.of(Process)
     replayed, stalling = 0, []
     for page in pages_of(rows if selection.ids or selection.states else rows.filter(finished_at=None), PAGE):
@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
             # Read-only, since a function that is given to p.once may use the database.
             with suppress(NotFound), redirect_stdout(sys.stderr), database.atomic():
                 database.execute_together("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY", [])
-                if error := replaying.would_stall(id, decider):
+                if error := replaying.would_stall(id, runaways.in_main_thread):
                     stalling.append({"id": id, "name": name, "state": state, "error": error})
                 replayed += 1
     if arguments.json:

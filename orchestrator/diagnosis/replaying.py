@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 from uuid import UUID
 
+from orchestrator.conf import settings
 from orchestrator.definitions import payloads, registry
 from orchestrator.definitions.definition import Definition, ProcessDefinition
 from orchestrator.definitions.limits import check_stored_name
@@ -16,12 +17,13 @@ from orchestrator.models import FINAL, State
 from orchestrator.processes.control import inbox
 from orchestrator.processes.decide import history
 from orchestrator.processes.decide.commit import explain
-from orchestrator.processes.decide.decider import Decider
 from orchestrator.processes.decide.deliveries import few_collections
 from orchestrator.processes.decide.history import Payloads, Snapshot
-from orchestrator.processes.replay import guard
+from orchestrator.processes.decide.rehearsal import Overrun, Rehearsal
+from orchestrator.processes.replay.branches import Restart, Stall
 from orchestrator.processes.replay.records import Delivery, Record
 from orchestrator.processes.replay.replay import Replay
+from orchestrator.processes.replay.runaways import Watch, in_thread
 from orchestrator.store import database
 
 EXPORT_FORMAT = 1
@@ -37,35 +39,58 @@ def query(id: UUID, name: str, payload: object) -> Any:
         snapshot = _load(id)
         # What was sent to a running process counts, unless it would stall it.
         takes_news &= not (snapshot.is_at_rest or snapshot.state == State.SCHEDULED or snapshot.intent)
-        with (
-            suppress(StaleWrite),
-            Decider().rehearsal(_definition(snapshot), snapshot, takes_news=takes_news) as (replay, findings),
-        ):
-            if not findings.spoiled:
-                return _answer(replay, name, text, was_typed=bool(mark))
-            if findings.bug and not (takes_news and findings.replayed):
-                raise InvalidState(
-                    f"Cannot query {snapshot.name} {id} under this program's code, which may be older or newer "
-                    f"than the workers': {explain(findings.bug)}"
-                )
-            takes_news = False
+        question = _Question(name, text, was_typed=bool(mark))
+        try:
+            findings = Rehearsal(_definition(snapshot), snapshot, takes_news=takes_news).run(question.put_to)
+        except StaleWrite:
+            continue
+        if not findings.spoiled:
+            return question.answer
+        if question.was_put:
+            raise Rejected(f"The handler for {name!r} ran for over {settings().decision_timeout:g} s.")
+        if findings.bug and (isinstance(findings.bug, Overrun) or not (takes_news and findings.replayed)):
+            raise InvalidState(
+                f"Cannot query {snapshot.name} {id} under this program's code, which may be older or newer "
+                f"than the workers': {explain(findings.bug)}"
+            )
+        takes_news = False
 
 
-def would_stall(id: UUID, decider: Decider) -> str | None:
+@dataclass
+class _Question:
+    name: str
+    payload: str
+    was_typed: bool
+    was_put: bool = False
+    answer: Any = None
+
+    def put_to(self, replay: Replay) -> None:
+        self.was_put = True
+        if self.name not in replay.queries:
+            known = ", ".join(replay.queries) or "none"
+            raise Rejected(f"The process has no query {self.name!r} now. It has: {known}.")
+        try:
+            replay.queries[self.name].check(self.payload, was_typed=self.was_typed)
+            self.answer = payloads.untyped(replay.queries[self.name].answer(self.payload))
+        except (Exception, SystemExit, Restart, Stall) as error:
+            raise Rejected(describe(error).removeprefix("Rejected: ")) from error
+
+
+def would_stall(id: UUID, watch: Watch = in_thread) -> str | None:
     """Why, if this code cannot replay the process or take what waits in its inbox."""
     while True:
         snapshot = _load(id)
         with suppress(StaleWrite):
-            return stall_of(snapshot, decider, takes_news=snapshot.state not in FINAL)
+            return stall_of(snapshot, watch, takes_news=snapshot.state not in FINAL)
 
 
-def stall_of(snapshot: Snapshot, decider: Decider, *, takes_news: bool) -> str | None:
+def stall_of(snapshot: Snapshot, watch: Watch = in_thread, *, takes_news: bool) -> str | None:
     try:
         definition = _definition(snapshot)
     except NotFound as error:
         return str(error)
-    with decider.rehearsal(definition, snapshot, takes_news=takes_news) as (_, findings):
-        return explain(findings.bug) if findings.bug else None
+    bug = Rehearsal(definition, snapshot, takes_news=takes_news).run(watch=watch).bug
+    return explain(bug) if bug else None
 
 
 def export(id: UUID) -> Iterator[str]:
@@ -99,17 +124,6 @@ def imported(text: str | bytes) -> Snapshot:
         return replace(Snapshot(**values), id=UUID(given["id"]), messages=0, bytes=0)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"This is not a history from `orchestrator export`: {describe(error)}") from None
-
-
-def _answer(replay: Replay, name: str, payload: str, *, was_typed: bool) -> Any:
-    if name not in replay.queries:
-        raise Rejected(f"The process has no query {name!r} now. It has: {', '.join(replay.queries) or 'none'}.")
-    try:
-        with guard.database_refused():
-            replay.queries[name].check(payload, was_typed=was_typed)
-            return payloads.untyped(replay.queries[name].answer(payload))
-    except Exception as error:
-        raise Rejected(describe(error).removeprefix("Rejected: ")) from error
 
 
 def _load(id: UUID) -> Snapshot:

@@ -22,9 +22,9 @@ from orchestrator.processes.control import rewind, stalls
 from orchestrator.processes.control.refresh import differences
 from orchestrator.processes.decide import history
 from orchestrator.processes.decide.commit import explain
-from orchestrator.processes.decide.decider import Decider
 from orchestrator.processes.decide.deliveries import Findings
 from orchestrator.processes.decide.history import Snapshot
+from orchestrator.processes.decide.rehearsal import Rehearsal
 from orchestrator.processes.replay.records import Kind
 from orchestrator.store import database
 
@@ -109,8 +109,8 @@ def _rehearse(id: UUID) -> Findings | None:
         return None
     if not isinstance(definition := registry.known(snapshot.name), ProcessDefinition):
         return None
-    with _undone(), Decider().rehearsal(definition, snapshot, takes_news=True) as (_, findings):
-        return findings
+    with _undone():
+        return Rehearsal(definition, snapshot, takes_news=True).run()
 
 
 @contextmanager

@@ -56,10 +56,10 @@ class _Table:
         self._key = [str(field.column) for field in model._meta.pk_fields]
         self._key_and_marks = ", ".join(self._key), ", ".join(["%s"] * len(self._key))
         self._columns = [*FILE_COLUMNS.get(model, ()), *OTHER_COLUMNS.get(model, ())]
-        # Of a step's values only that of p.once is the user's. SQL reads the others.
+        # Of a step's values those of p.once and of calls come from the user. SQL reads the others.
         self._stale = [
             f"substr({name}, 1, 30) !~ '^(~[ef]:[0-9]+:{cipher.keys()[0].id}:|$)'"
-            + " AND kind = 'once'" * (name == "value")
+            + " AND kind IN ('once', 'task', 'process')" * (name == "value")
             for name in self._columns
         ]
 

@@ -24,8 +24,7 @@ def inline() -> "Iterator[Inline]":
 def replay(file: str | os.PathLike[str]) -> None:
     """Raises AssertionError if this code would stall on a history from `orchestrator export`. It needs no database."""
     from orchestrator.diagnosis import replaying
-    from orchestrator.processes.decide.decider import Decider
 
     snapshot = replaying.imported(Path(file).read_bytes())
-    if error := replaying.stall_of(snapshot, Decider(), takes_news=False):
+    if error := replaying.stall_of(snapshot, takes_news=False):
         raise AssertionError(f"{snapshot.name} {snapshot.id} would stall: {error}")

@@ -128,7 +128,7 @@ def _step(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
         "identity": sealing.seal(record.identity),
         "name": record.name,
         "task": record.task,
-        "value": sealing.seal(value) if record.kind == Kind.ONCE else value,
+        "value": sealing.seal(value) if record.kind in (Kind.ONCE, *WORK) else value,
         "holds": record.holds,
         "in_hold": record.kind in (*WORK, Kind.HOLD) and bool(record.holds or snapshot.place),
         "position": plan.position,
@@ -156,6 +156,6 @@ def _own_message(delivery: Delivery) -> dict[str, Any]:
 def explain(bug: BaseException) -> str:
     text = endings.describe(bug)
     if isinstance(bug, Stall):
-        return text.removeprefix("Stall: ")
+        return text.removeprefix(f"{type(bug).__name__}: ")
     hint = FOREIGN_AWAIT if "event loop" in text else "Deploy a fix, and the process will go on."
     return f"{text.rstrip('.')}. {hint}"

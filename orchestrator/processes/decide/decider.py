@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import count
 from uuid import UUID
 
@@ -13,7 +14,6 @@ from orchestrator import logs, sentry
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
 from orchestrator.definitions.definition import Definition, ProcessDefinition
-from orchestrator.definitions.limits import HISTORY
 from orchestrator.engine import endings, news, unreadable, wakeups
 from orchestrator.engine.exchange import Job
 from orchestrator.errors import StaleWrite, Unreadable
@@ -113,7 +113,7 @@ class Decider:
                 return FOR_NEWER_CODE
             if replay is None or replay.generation != snapshot.generation:
                 self._close(replay)
-                replay = new_replay(definition, snapshot)
+                replay = new_replay(definition, snapshot, partial(self._try_out, definition))
 
             with sentry.scope(snapshot.name, process_id=id):
                 findings, end = self._run(Deliveries(replay, snapshot), definition)
@@ -134,19 +134,6 @@ class Decider:
         except StaleWrite:
             metrics.count("version_conflicts")
             return 0
-        finally:
-            self._close(replay)
-
-    @contextmanager
-    def rehearsal(
-        self, definition: Definition, snapshot: Snapshot, *, takes_news: bool
-    ) -> Iterator[tuple[Replay, Findings]]:
-        """A decision of which nothing is committed or logged."""
-        replay = new_replay(definition, snapshot)
-        try:
-            with logs.muted():
-                findings, _ = self._run(Deliveries(replay, snapshot, takes_news=takes_news), definition)
-            yield replay, findings
         finally:
             self._close(replay)
 
@@ -183,8 +170,7 @@ class Decider:
             if self._in_flight and time.monotonic() > self._renewed_at + guard.TICK / 2:
                 link().tolerate(lambda: link().locks.renew(str(self._in_flight)))
                 self._renewed_at = time.monotonic()
-            # Code that swallows every error could go on reaching steps for ever.
-            if seen != (seen := (replay.loop.position, min(replay.reached, 2 * HISTORY), findings.replayed)):
+            if seen != (seen := deliveries.progress()):
                 self._lookout.in_code(findings.replayed)
             return seen
 
@@ -195,13 +181,18 @@ class Decider:
                 self._guarded(limit, progress, lambda: replay.loop.give_up(stalls.overrun(limit))),
             ):
                 deliveries.run()
-                if replay.has_ended and not (findings.spoiled or findings.has_stragglers):
-                    end = conclusion.of(replay, definition, snapshot.intent)
+                end = deliveries.conclusion(definition)
         except BaseException as bug:
             if findings.trouble or (isinstance(bug, KeyboardInterrupt) and not self._in_flight):
                 raise findings.trouble or bug from None
             deliveries.take_back(replay.loop.stall or bug)
         return findings, end
+
+    def _try_out(self, definition: Definition, replay: Replay, snapshot: Snapshot) -> None:
+        try:
+            self._run(Deliveries(replay, snapshot), definition)
+        finally:
+            self._close(replay)
 
     def _keep(self, id: UUID, replay: Replay) -> None:
         replay.decision = Decision()

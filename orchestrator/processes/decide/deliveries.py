@@ -10,16 +10,20 @@ from typing import Any, TypeVar
 
 from django.db import Error
 
+from orchestrator import logs
 from orchestrator.definitions import payloads
 from orchestrator.definitions.definition import Definition
-from orchestrator.definitions.limits import HISTORY_BYTES
+from orchestrator.definitions.limits import HISTORY, HISTORY_BYTES
 from orchestrator.definitions.signature import Input
 from orchestrator.engine.endings import describe
 from orchestrator.errors import Rejected, StaleWrite
 from orchestrator.models import Context, State
+from orchestrator.processes.control import conclusion
+from orchestrator.processes.control.conclusion import Conclusion
 from orchestrator.processes.decide.history import Payloads, Snapshot, unread_signal
 from orchestrator.processes.replay import guard
 from orchestrator.processes.replay.branches import Restart, Stall
+from orchestrator.processes.replay.lookalikes import has_varying_fields
 from orchestrator.processes.replay.loose_ends import LooseEnds
 from orchestrator.processes.replay.process import Process
 from orchestrator.processes.replay.records import Decision, Delivery
@@ -48,7 +52,19 @@ class Findings:
     """From one of our own reads, and so no bug of the process's."""
 
 
-def new_replay(definition: Definition, snapshot: Snapshot) -> Replay:
+def new_replay(definition: Definition, snapshot: Snapshot, try_out: Callable[[Replay, Snapshot], None]) -> Replay:
+    """Where lookalike steps must be told apart, `try_out` first runs and closes a replay to compare with."""
+    replay = _blank_replay(definition, snapshot)
+    if any(map(has_varying_fields, snapshot.records)):
+        trial = _blank_replay(definition, snapshot)
+        trial.is_rehearsal = True
+        with logs.muted():
+            try_out(trial, snapshot.copy())
+        replay.unreached.lookalikes.seen_before = trial.unreached.lookalikes.seen
+    return replay
+
+
+def _blank_replay(definition: Definition, snapshot: Snapshot) -> Replay:
     id, arguments = str(snapshot.id), Input(snapshot.arguments, snapshot.by_position)
 
     def main(replay: Replay) -> Coroutine[Any, Any, Any]:
@@ -116,7 +132,17 @@ class Deliveries:
         loose_ends = LooseEnds(replay, snapshot.records)
         (loose_ends.hold_back if findings.spoiled else loose_ends.move_on)(findings.decision)
         findings.has_stragglers = bool(loose_ends.stragglers)
-        findings.is_cacheable = not (findings.spoiled or loose_ends.exist)
+        # Only a replay from the start can tell whether a later call is one of the lookalikes.
+        findings.is_cacheable = not (findings.spoiled or loose_ends.exist or replay.unreached.lookalikes.are_unreached)
+
+    def conclusion(self, definition: Definition) -> Conclusion | None:
+        if not self.replay.has_ended or self.findings.spoiled or self.findings.has_stragglers:
+            return None
+        return conclusion.of(self.replay, definition, self.snapshot.intent)
+
+    def progress(self) -> object:
+        """Changes while the code gets on. Code that swallows every error could go on reaching steps for ever."""
+        return self.replay.loop.position, min(self.replay.reached, 2 * HISTORY), self.findings.replayed
 
     def take_back(self, bug: BaseException) -> None:
         """A stall commits nothing of the delivery that raised it."""

@@ -1,7 +1,8 @@
 """What a decision reads."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -65,6 +66,16 @@ class Snapshot:
     bytes: int
     is_at_rest: bool
     newest_code: str | None
+
+    def copy(self) -> "Snapshot":
+        """For a second replay, since a replay changes the records and messages that it is given."""
+        return replace(
+            self,
+            records=[replace(each, holds=list(each.holds)) for each in self.records],
+            history=list(map(copy, self.history)),
+            inbox=list(map(copy, self.inbox)),
+            answered=list(map(copy, self.answered)),
+        )
 
 
 def load(id: UUID, cached: Replay | None, *, is_forced: bool = False) -> Snapshot | Idle | None:

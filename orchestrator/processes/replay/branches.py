@@ -199,7 +199,7 @@ class Loop:
         for branch in branches:
             branches += branch.children
         for branch in reversed(branches):
-            with suppress(Exception, *ENDINGS, Stall):
+            with suppress(Exception, *ENDINGS, Stall, SystemExit, BaseExceptionGroup):
                 branch.coroutine.close()
 
     def _resume(self, branch: Branch) -> None:

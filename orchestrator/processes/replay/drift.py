@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.definitions import registry
+from orchestrator.processes.replay.identity import Identity
+from orchestrator.processes.replay.lookalikes import Lookalikes
 from orchestrator.processes.replay.records import Record
 
 ACCEPT = "or consent with resume(accept=True)"
@@ -14,7 +16,8 @@ class Unreached:
 
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
-        self._by_identity: dict[str, Record] = {}
+        self.lookalikes = Lookalikes()
+        self._by_identity: dict[str, list[Record]] = {}
         self._by_task: defaultdict[str, dict[str, Record]] = defaultdict(dict)
 
     def __iter__(self) -> Iterator[Record]:
@@ -22,19 +25,27 @@ class Unreached:
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            self.by_id[record.id] = self._by_identity[record.identity] = record
+            self.by_id[record.id] = record
+            self._by_identity.setdefault(record.identity, []).append(record)
+            if record.task and record.value:
+                self.lookalikes.add(record)
             if record.task and not record.excused:
-                self._by_task[record.task][record.identity] = record
+                self._by_task[record.task][record.id] = record
 
-    def take(self, identities: Sequence[str]) -> Record | None:
-        for identity in identities:
-            if record := self._by_identity.pop(identity, None):
-                del self.by_id[record.id]
-                self._by_task.get(record.task or "", {}).pop(identity, None)
-                if not self.by_id:
-                    self.by_id = {}  # an emptied dict keeps its size, and would be slow to go through
-                return record
-        return None
+    def take(self, identity: Identity, numbered_keys: Sequence[str]) -> Record | None:
+        in_turn = [record for key in numbered_keys for record in self._by_identity.get(key, ())]
+        record = self.lookalikes.choose(identity, in_turn) if identity.varying else next(iter(in_turn), None)
+        if record is None:
+            return None
+        if record.task and record.value:
+            self.lookalikes.take(record, identity)
+        if others := [each for each in self._by_identity.pop(record.identity) if each is not record]:
+            self._by_identity[record.identity] = others
+        del self.by_id[record.id]
+        self._by_task.get(record.task or "", {}).pop(record.id, None)
+        if not self.by_id:
+            self.by_id = {}  # an emptied dict keeps its size, and would be slow to go through
+        return record
 
     def excuse(self) -> list[Record]:
         self._by_task.clear()
@@ -42,7 +53,12 @@ class Unreached:
             record.excused = True
         return list(self)
 
-    def objection_to_calling(self, names: Sequence[str]) -> str | None:
+    def objection_to_calling(self, names: Sequence[str], identity: Identity) -> str | None:
+        if self.lookalikes.would_repeat(identity):
+            return (
+                f"The code calls {names[0]} with the arguments of a recorded step, after a call with other arguments "
+                f"has taken that step's place, which would repeat its effect. Restore the calls, {ACCEPT}."
+            )
         for name in names:
             for record in self._by_task.get(name, {}).values():
                 return (

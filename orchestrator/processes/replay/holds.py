@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.definitions.limits import NAME_LENGTH, shown, storable
-from orchestrator.processes.replay.identity import digest
+from orchestrator.processes.replay.identity import Identity, digest
 from orchestrator.processes.replay.records import Inherited, Kind
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Hold:
         grant = replay.begin(
             Kind.HOLD,
             name,
-            [f"hold {digest(self.resources)}"],
+            Identity([f"hold {digest(self.resources)}"]),
             value=json.dumps(self.resources),
             due=self._timeout,
             inherited=inherited,

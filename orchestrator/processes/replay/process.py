@@ -21,6 +21,7 @@ from orchestrator.processes.replay import guard, identity, joins
 from orchestrator.processes.replay.branches import Restart
 from orchestrator.processes.replay.handlers import Handler
 from orchestrator.processes.replay.holds import Hold
+from orchestrator.processes.replay.identity import Identity
 from orchestrator.processes.replay.records import Kind
 from orchestrator.processes.replay.replay import Replay
 from orchestrator.processes.replay.steps import StepFuture
@@ -41,6 +42,11 @@ class Process:
         self._replay = replay
         self._definition = definition
 
+    @property
+    def is_replaying(self) -> bool:
+        """True unless this run of the code is the one that counts. For logs and metrics, never for choosing steps."""
+        return self._replay.replaying or self._replay.is_rehearsal or self._replay.loop.closed
+
     def run(self, work: Declared[P, T], /, *args: P.args, **kwargs: P.kwargs) -> StepFuture[T]:
         """Start a task or a child process."""
         self._replay.branch()
@@ -51,7 +57,7 @@ class Process:
         return self._replay.begin(
             Kind.PROCESS if is_process else Kind.TASK,
             call.options.step or work.name,
-            identity.keys_of(call, (args, kwargs), with_former=bool(self._replay.unreached.by_id)),
+            identity.of_call(call, (args, kwargs), with_former=bool(self._replay.unreached.by_id)),
             call.definition.signature.decode_result,
             call=call,
             inherited=self._replay.inherited(None if is_process else call.resources),
@@ -142,7 +148,7 @@ class Process:
     def once(self, name: str, function: Callable[[], T]) -> T:
         """Call a quick function that has no effects, and give the same value in every replay."""
         name = check_stored_name("The name of p.once", name)
-        record = self._replay.reach(Kind.ONCE, name, [f"once {name}"])
+        record = self._replay.reach(Kind.ONCE, name, Identity([f"once {name}"]))
         loop = self._replay.loop
         if record.value is None:
             branch, loop.current = loop.current, None
@@ -177,7 +183,7 @@ class Process:
         replay, name = self._replay, check_stored_name("The name of p.changed", name)
         replay.branch()
         if name not in replay.markers:
-            record = replay.reach(Kind.CHANGED, name, [f"changed {name}"], json.dumps(not replay.replaying))
+            record = replay.reach(Kind.CHANGED, name, Identity([f"changed {name}"]), json.dumps(not replay.replaying))
             replay.markers[name] = record.value == "true"
         return replay.markers[name]
 
@@ -189,7 +195,7 @@ class Process:
 
     def _wait(self, kind: Kind, name: str, due: float | datetime | None) -> StepFuture[Any]:
         name = check_stored_name(f"The name of a {kind}", name)
-        return self._replay.begin(kind, name, [f"{kind} {name}"], due=due)
+        return self._replay.begin(kind, name, Identity([f"{kind} {name}"]), due=due)
 
 
 @lru_cache(1000)

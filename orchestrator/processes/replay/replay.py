@@ -3,7 +3,7 @@
 import heapq
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -18,6 +18,7 @@ from orchestrator.processes.replay import drift
 from orchestrator.processes.replay.branches import Branch, Loop
 from orchestrator.processes.replay.handlers import Handler
 from orchestrator.processes.replay.holds import Hold, check_modes
+from orchestrator.processes.replay.identity import Identity
 from orchestrator.processes.replay.records import WORK, Decision, Delivery, Inherited, Kind, Plan, Record
 from orchestrator.processes.replay.steps import StepFuture
 
@@ -42,6 +43,7 @@ class Replay:
         # Set for each decision.
         self.decision = Decision()
         self.replaying = False
+        self.is_rehearsal = False
         self.accepting = False
         self.refreshing = False
         self.reopened: Collection[int] = ()
@@ -120,10 +122,10 @@ class Replay:
         return {name: held[name] for name in wanted if name in held}
 
     def begin(
-        self, kind: Kind, name: str, keys: Sequence[str], decode: Callable[[str], Any] = json.loads, **plan: Any
+        self, kind: Kind, name: str, identity: Identity, decode: Callable[[str], Any] = json.loads, **plan: Any
     ) -> StepFuture[Any]:
         branch = self.branch()
-        step: StepFuture[Any] = StepFuture(self, self.reach(kind, name, keys, **plan), decode)
+        step: StepFuture[Any] = StepFuture(self, self.reach(kind, name, identity, **plan), decode)
         self.open[step.record.id] = step
         branch.adopt(step)
         for hold in branch.holds if kind != Kind.HOLD else ():
@@ -136,7 +138,7 @@ class Replay:
         self,
         kind: Kind,
         name: str,
-        keys: Sequence[str],
+        identity: Identity,
         value: str | None = None,
         call: Call | None = None,
         inherited: Inherited | None = None,
@@ -146,15 +148,16 @@ class Replay:
         branch = self.branch()
         self.reached += 1
         self._turn += 1
-        self._occurrences.update(set(keys))
-        identities = [f"{key} #{self._occurrences[key]}" for key in keys]
-        record = self.unreached.take(identities)
+        self._occurrences.update(set(identity.keys))
+        numbered_keys = [f"{key} #{self._occurrences[key]}" for key in identity.keys]
+        record = self.unreached.take(identity, numbered_keys)
         is_new = record is None
         if record is None:
-            self._require_room_for(kind, name, call)
+            self._require_room_for(kind, name, call, identity)
             self.step_count += 1
             task, holds = call.definition.name if call else None, [hold.id for hold in branch.holds]
-            record = Record(str(new_id()), self.step_count, kind, identities[0], name, task, value, holds)
+            value = value or identity.stored()
+            record = Record(str(new_id()), self.step_count, kind, numbered_keys[0], name, task, value, holds)
             record.position, record.in_line = self.loop.position, kind == Kind.HOLD
         for applies, plans in (
             (is_new, self.decision.plans),
@@ -174,11 +177,11 @@ class Replay:
         self.handlers[name] = handler
         self._unlock(f"update {name}")
 
-    def _require_room_for(self, kind: Kind, name: str, call: Call | None) -> None:
+    def _require_room_for(self, kind: Kind, name: str, call: Call | None, identity: Identity) -> None:
         if not self.accepting and kind != Kind.CHANGED:
             if self.replaying and self.loop.position not in self.reopened:
                 raise self.loop.give_up(drift.added_behind(name))
-            if call and (objection := self.unreached.objection_to_calling(call.definition.names)):
+            if call and (objection := self.unreached.objection_to_calling(call.definition.names, identity)):
                 raise self.loop.give_up(objection)
         if self.step_count + self.messages >= HISTORY and not self.cancel:
             raise ValueError(f"The history is at its limit of {HISTORY:,} steps and messages. Use p.restart() sooner.")
