@@ -124,7 +124,7 @@ def test_an_operator_can_signal_a_model_as_json(engine):
 
     handle = start(main)
     options = actions.check("signal", {"name": "file", "payload": {"data": {"$base64": "iVBOR_8A"}}})
-    actions.apply("signal", Process, [handle._id], By(), options)
+    actions.apply_to_one("signal", Process, handle._id, By(), options)
     assert handle.result()
 
 

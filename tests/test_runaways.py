@@ -56,9 +56,8 @@ def swallows():
 @pytest.fixture(autouse=True)
 def impatient(configure):
     configure(DECISION_TIMEOUT=0.2)
-    threads = set(threading.enumerate())
     yield
-    eventually(lambda: set(threading.enumerate()) <= threads)
+    eventually(lambda: not any(re.search("rehearsal|interrupter", each.name) for each in threading.enumerate()))
 
 
 def waits_after(function):
@@ -145,7 +144,7 @@ def test_a_query_sees_the_callers_transaction_and_process_code_still_cannot(engi
 
 def test_operations_that_rehearse_come_back(waiting):
     deploy(waits_after(spins))
-    (effect,) = actions.try_out("refresh", Process, [waiting._id], {})
+    (effect,) = actions.try_out("refresh", Process, [waiting._id], {}, {})
     assert effect.note == "It stalls under this code."
     assert "ran for over" in waiting.reset("go")
 

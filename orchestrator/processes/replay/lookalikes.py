@@ -50,8 +50,8 @@ class Lookalikes:
         if (record := next(filter(fits, in_turn), None)) or not by_hand:
             return record
         for key in identity.keys:
-            sharing = filter(None, (self._unreached.get((key, *each)) for each in by_hand.items()))
-            if record := next(filter(fits, min(sharing, key=len, default={})), None):
+            sharing = [records for each in by_hand.items() if (records := self._unreached.get((key, *each)))]
+            if sharing and (record := next((each for each in min(sharing, key=len) if fits(each)), None)):
                 return record
         return None
 

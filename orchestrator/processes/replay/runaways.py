@@ -87,7 +87,7 @@ def is_interrupted() -> bool:
 class _Thread(threading.Thread):
     def __init__(self, code: Callable[[], None]) -> None:
         super().__init__(name="orchestrator rehearsal", daemon=True)
-        self.connections: list[Any] = connections.all()
+        self.connections: list[Any] = list(connections.all())
         self.error: BaseException | None = None
         self._code = code
         self._callers_context = contextvars.copy_context()
