@@ -38,8 +38,7 @@ def spins_with_a_lock():
 
 def logs():
     while True:
-        logging.getLogger(__name__).warning("again")
-        logging.getLogger(__name__).setLevel(logging.ERROR)  # which takes the lock of the logging module
+        logging.getLogger(__name__).debug("again")  # `getLogger` takes the lock of the logging module
 
 
 def swallows():
@@ -84,7 +83,7 @@ def test_a_query_of_code_that_loops_is_an_error_and_leaves_no_lock_held(waiting,
         waiting.query("ask")
     assert lock.acquire(timeout=30)
     lock.release()
-    logging.getLogger(__name__).setLevel(logging.NOTSET)
+    logging.getLogger(__name__)
     deploy(waits_after(lambda: None))
     assert waiting.query("ask") == "answer"
 

@@ -32,13 +32,14 @@ _TRUSTED_TO_END = {*sys.stdlib_module_names, "orchestrator", "django", "psycopg"
 _LOCKING = {"logging", "threading", "queue", "importlib", "_frozen_importlib", "concurrent", "contextlib"}
 _JUMPS_BACK = {code for name, code in dis.opmap.items() if "JUMP_BACKWARD" in name and "NO_INTERRUPT" not in name}
 _INSIDE_A_TRY = {"emit", "flush", "wait"}
+_clean_up = threading.local()
 
 
 class Interruption(BaseException):
     def __init__(self) -> None:
         """Python makes an asynchronous exception in the thread that gets it, so this traces the right thread."""
-        if not is_interrupted():
-            _LoopBreaker(_real_time() + TIME_TO_CLEAN_UP).install()
+        if not is_interrupted():  # a signal that strikes inside the trace function removes it, but buys no more time
+            _LoopBreaker(vars(_clean_up).setdefault("ends_at", _real_time() + TIME_TO_CLEAN_UP)).install()
 
 
 Watch = Callable[[Callable[[], None], float, Callable[[], object]], None]
@@ -52,7 +53,7 @@ def in_main_thread(code: Callable[[], None], seconds: float, progress: Callable[
         with suppress(Interruption), guard.deadline(seconds, progress, Interruption):
             code()
     finally:
-        if is_interrupted():
+        if vars(_clean_up).pop("ends_at", None):
             sys.settrace(tracer)
             for frame in _stack():
                 frame.f_trace, frame.f_trace_opcodes = None, False
