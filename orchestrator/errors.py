@@ -65,9 +65,12 @@ class Permanent(Exception):
 
 
 class PollAgain(Exception):
-    """Raise this to run again after a while. The task keeps its resources and spends no retry."""
+    """Raise this to run again after a while. The task keeps its resources and spends no retry.
 
-    def __init__(self, after: timedelta | float) -> None:
+    It takes a duration, a moment, or the text of a Retry-After header.
+    """
+
+    def __init__(self, after: timedelta | float | datetime | str) -> None:
         super().__init__(after)
         self.after = after
 

@@ -28,7 +28,13 @@ def seconds_or_moment(what: str, value: object) -> float | datetime:
     return value.astimezone(UTC)
 
 
-def retry_after(value: object) -> float | None:
+def poll_after(value: object) -> float:
+    if (delay := retry_after(value, "The delay of PollAgain")) is None:
+        raise ValueError(f"The delay of PollAgain must be a duration, a moment or a Retry-After, not {shown(value)}.")
+    return delay
+
+
+def retry_after(value: object, what: str = "The delay of Retry") -> float | None:
     """In seconds. Text is another system's Retry-After, so what cannot be read is no error."""
     if isinstance(value, str):
         try:
@@ -38,7 +44,7 @@ def retry_after(value: object) -> float | None:
             return None
     if value is None:
         return None
-    delay = seconds_or_moment("The delay of Retry", value)
+    delay = seconds_or_moment(what, value)
     return (
         min(max((delay - datetime.now(UTC)).total_seconds(), 0), LONGEST_DURATION)
         if isinstance(delay, datetime)
