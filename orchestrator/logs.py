@@ -1,6 +1,5 @@
 """Ties log records to the work that made them."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from contextvars import ContextVar, Token
 MUTED = logging.NOTSET - 1
 Ids = tuple[object, object]
 _at_work: ContextVar[Ids] = ContextVar("at_work", default=(None, None))
-keeper: ContextVar[Callable[[logging.LogRecord], None] | None] = ContextVar("keeper", default=None)
 _is_muted = ContextVar("is_muted", default=False)
 
 
@@ -71,16 +69,3 @@ class _MutingFactory:
         if _is_muted.get():
             record.levelno = MUTED
         return record
-
-
-@functools.cache
-def let_records_be_kept() -> None:
-    """A handler would miss loggers that do not propagate. Going last, this also sees what filters have redacted."""
-    call_handlers = logging.Logger.callHandlers
-
-    def call_handlers_and_keep(logger: logging.Logger, record: logging.LogRecord) -> None:
-        call_handlers(logger, record)
-        if (keep := keeper.get()) and record.levelno != MUTED and not record.name.startswith("orchestrator."):
-            keep(record)
-
-    logging.Logger.callHandlers = call_handlers_and_keep  # type: ignore[method-assign,assignment]

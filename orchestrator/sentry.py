@@ -4,10 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from threading import Thread
 from typing import Any
-
-TIME_TO_FLUSH = 2.0
 
 _attempts_scopes: ContextVar[tuple[Any, Any] | None] = ContextVar("attempts_scopes", default=None)
 
@@ -47,7 +44,7 @@ def scope(name: str, **tags: object) -> AbstractContextManager[None]:
 
 def report(exception: BaseException | None, message: str, fingerprint: list[str]) -> None:
     """The fingerprint groups the events that have no exception."""
-    if (sdk := _sdk()) and exception:
+    if (sdk := _sdk()) and exception is not None:
         sdk.capture_exception(exception)
     elif sdk:
         sdk.capture_message(message, "error", fingerprint=fingerprint)
@@ -60,17 +57,6 @@ def no_events() -> Iterator[None]:
         if quiet:
             quiet.add_event_processor(lambda *_: None)
         yield
-
-
-def owns(thread: Thread) -> bool:
-    """Not all of the SDK's threads have names."""
-    return str(getattr(getattr(thread, "_target", None), "__module__", "")).startswith("sentry_sdk.")
-
-
-def flush() -> None:
-    """Our processes leave without running the SDK's exit handler."""
-    if sdk := _sdk():
-        sdk.flush(TIME_TO_FLUSH)
 
 
 @contextmanager

@@ -36,3 +36,9 @@ if os.environ.get("TEST_SENTRY"):
     from tests.support.sentry import start_sentry
 
     start_sentry(with_logging=os.environ["TEST_SENTRY"] == "with logging")
+
+if os.environ.get("TEST_LOADS"):
+    from tests.support import loaded_project
+
+    for part in os.environ["TEST_LOADS"].split():
+        getattr(loaded_project, part)()

@@ -85,10 +85,10 @@ def test_the_projects_own_set_up_holds_and_connections_are_kept(slot):
 
 
 def test_a_body_that_makes_no_query_costs_no_statement(engine, monkeypatch):
-    from orchestrator.runner import sessions
+    from orchestrator.runner.isolation import connections as loans
 
     resets = []
-    monkeypatch.setattr(sessions, "reset", lambda raw: resets.append(raw) or True)
+    monkeypatch.setattr(loans, "reset", lambda raw: resets.append(raw) or True)
     tasks.add.enqueue(1).result()
     without_a_query = len(resets)
     whereabouts.enqueue(queries=True).result()
@@ -104,8 +104,7 @@ def test_pools_that_are_older_than_the_body_neither_hang_nor_leak(cluster):
     cluster.worker(slots=1, TEST_EARLY_POOLS="1")
     assert [rooms.use_module_pool.enqueue("executor").result(60) for _ in range(3)] == [1, 1, 1]
     assert len(set(rooms.ask_threads.enqueue().result(60))) == 1
-    with pytest.raises(Failed, match="Make it inside the body"):
-        rooms.use_module_pool.enqueue("multiprocessing").result(60)
+    assert [rooms.use_module_pool.enqueue("multiprocessing").result(60) for _ in range(3)] == [1, 1, 1]
     rooms.query_in_set_up_thread.enqueue("SELECT set_config('app.tenant', 'acme', false)").result(60)
     assert rooms.query_in_set_up_thread.enqueue("SELECT current_setting('app.tenant', true)").result(60) == [None]
 

@@ -14,7 +14,8 @@ from orchestrator.models import Attempt, Context
 from orchestrator.operations import api_keys
 from orchestrator.operations.record import By
 from orchestrator.scheduler import remote_timeouts
-from orchestrator.worker import remote as remote_worker
+from orchestrator.worker import feed
+from orchestrator.worker.hosts import remote as remote_worker
 from tests.app import remote
 from tests.support import journal
 from tests.support.api import Caller, serve
@@ -88,15 +89,15 @@ def test_a_refused_report_gives_a_reprieve_that_ends(worker, sweep, monkeypatch,
 
 @pytest.mark.parametrize("fault", ["the answer is lost", "the reply cannot be made", "the worker hangs up"])
 def test_a_start_that_no_worker_hears_of_is_taken_back(worker, monkeypatch, fault):
-    handle, usual = remote.ping.enqueue(), remote_worker.exchange
+    handle, usual = remote.ping.enqueue(), feed.exchange
 
-    def exchange(endings, picks, request):
-        answer = usual(endings, picks, request)
+    def exchange(endings, picks, request, **options):
+        answer = usual(endings, picks, request, **options)
         return fail() if picks else answer
 
     with monkeypatch.context() as patch:
         if fault == "the answer is lost":
-            patch.setattr(remote_worker, "exchange", exchange)
+            patch.setattr(feed, "exchange", exchange)
         elif fault == "the reply cannot be made":
             patch.setattr(remote_worker, "with_kept_outputs", fail)
         else:

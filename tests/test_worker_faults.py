@@ -12,7 +12,7 @@ from orchestrator import Failed, InvalidState
 from orchestrator.engine import endings
 from orchestrator.engine.exchange import exchange
 from orchestrator.models import Attempt, Holding, Outcome, SyncState, Task, Ticket, Worker
-from orchestrator.runner.stored_context import StoredContext
+from orchestrator.runner.stored_current import StoredContext
 from tests.app import tasks
 from tests.app.models import Entry
 from tests.app.tasks import add, job
@@ -258,7 +258,7 @@ def test_a_receiver_that_hangs_holds_up_no_cancel_lease_or_recovery(cluster):
     reaches(canceled, "canceled")
     assert add.using(run_after=0.1).enqueue(1).result(60) == 2
     journal.open_latch("receiver")
-    assert journal.seen(None, "lost", times=4)["thread"] == "orchestrator-courier"
+    assert journal.seen(None, "lost", times=4)["thread"] == "orchestrator-notifier"
 
 
 def test_a_hook_that_raises_changes_nothing_of_the_aftermath(cluster):

@@ -18,7 +18,7 @@ from orchestrator.operations import debounce
 from orchestrator.operations.record import fate_of
 from orchestrator.runner.context import Context
 from orchestrator.runner.current import running
-from orchestrator.runner.stored_context import StoredContext
+from orchestrator.runner.stored_current import StoredContext
 from orchestrator.store import database, sealing
 
 R = TypeVar("R")

@@ -2,7 +2,10 @@
 
 import os
 import socket
+import sys
+import sysconfig
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from django.core.management import call_command
 from django.db import connections
@@ -13,6 +16,10 @@ from orchestrator.cli.terminal import Refusal, start_logging
 from orchestrator.conf import settings
 from orchestrator.definitions import registry
 from orchestrator.store import database, functions
+from orchestrator.worker.plan import Plan
+
+if TYPE_CHECKING:
+    from orchestrator.worker.celery.parts import Parts
 
 
 def migrate(arguments: Namespace) -> None:
@@ -25,21 +32,17 @@ def migrate(arguments: Namespace) -> None:
 
 def worker(arguments: Namespace) -> int:
     from orchestrator.worker.celery.pool import run_worker
-    from orchestrator.worker.lifespan import Lifespan
-    from orchestrator.worker.supervise.board import Slots
 
-    _prepare(arguments)
-    name = arguments.name or f"worker-{os.getpid()}"
-    lifespan = Lifespan(arguments.max_tasks_per_child, arguments.max_memory_per_child)
-    slots = Slots(arguments.concurrency, arguments.io_slots, arguments.io_threads)
-    return run_worker(_at_this_host(name), arguments.queues or registry.queues(), slots, lifespan)
+    name, queues = _at_this_host(arguments.name or f"worker-{os.getpid()}"), arguments.queues or registry.queues()
+    slots = arguments.concurrency, arguments.io_slots, arguments.io_threads
+    plan = Plan(name, list(queues), *slots, arguments.max_tasks_per_child, arguments.max_memory_per_child)
+    return run_worker(_parts_of(plan, arguments))
 
 
 def scheduler(arguments: Namespace) -> int:
-    from orchestrator.worker.celery.scheduler import run_scheduler
+    from orchestrator.worker.celery.scheduler import CHILDREN, run_scheduler
 
-    _prepare(arguments)
-    return run_scheduler(_at_this_host(f"scheduler-{os.getpid()}"))
+    return run_scheduler(_parts_of(Plan(_at_this_host(f"scheduler-{os.getpid()}"), [], CHILDREN), arguments))
 
 
 def web(arguments: Namespace) -> None:
@@ -57,6 +60,31 @@ def flower(arguments: Namespace) -> None:
     start_logging(arguments.log_level)
     require_free(arguments.bind[0], arguments.bind[1], "--bind")
     run_flower(*arguments.bind)
+
+
+def _parts_of(plan: Plan, arguments: Namespace) -> "Parts":
+    from orchestrator.worker import spawn
+    from orchestrator.worker.celery.parts import Parts
+
+    if part := spawn.handed_over():
+        start_logging(arguments.log_level)
+        Parts.resume(*part)
+    _refuse_other_threading()
+    _prepare(arguments)
+    spawn.choose_how()
+    return Parts(plan)
+
+
+def _refuse_other_threading() -> None:
+    """Timeouts and isolation need real threads, and the reference counts of a build with the GIL."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if (gevent and gevent.is_anything_patched()) or (eventlet and eventlet.already_patched):
+        raise Refusal(
+            "gevent or eventlet has patched this program, so no task could run. Leave the patch out for this "
+            "command, as by moving it from manage.py to wsgi.py. For many waiting tasks at once, use io_bound=True."
+        )
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise Refusal("A worker cannot run on a free-threaded build of Python. Use the usual build.")
 
 
 def _prepare(arguments: Namespace) -> None:

@@ -31,6 +31,7 @@ class Stop(IntEnum):
     LAPSE = 6
     BLOCKING = 7
     LEFTOVER = 8
+    CROWDED = 9
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Ending:
     outcome: Outcome | None = None
     """None if the attempt's body never began."""
     result: str | None = None
+    """Sealed, by the time of the exchange."""
     error: str | None = None
     error_type: str | None = None
     error_class: str | None = None
@@ -52,7 +54,7 @@ class Ending:
     has_own_delay: bool = False
     """A retry waits for `delay`, in place of the backoff."""
     crowd: int | None = None
-    """For a suspect in a shared process: the most bodies that its next process may run at once."""
+    """For a suspect or a victim in a shared process: the most bodies that its next process may run at once."""
     progress: Progress | None = None
     log: str | None = None
     task: str | UUID = ""
@@ -65,6 +67,10 @@ class Ending:
         self.task, self.fence, self.ticket = str(task), fence, ticket
         return self
 
+    @property
+    def size(self) -> int:
+        return len(self.result or "") + len(self.traceback or "") + len(self.log or "")
+
     def as_json(self) -> dict[str, object]:
         row = {name: value for name, value in vars(self).items() if name != "exception" and (value or value == "")}
         if self.error is not None:
@@ -72,8 +78,6 @@ class Ending:
             # The cause of a loss is in our own words, and `finish.sql` makes it part of a sentence.
             if self.is_undone or self.outcome not in (Outcome.LOST, Outcome.HANDED_BACK):
                 row["error"] = sealing.seal(self.error)
-        if self.result:
-            row["result"] = sealing.seal_payload(self.result)
         if self.traceback or self.log:
             row.update(traceback=sealing.seal(self.traceback), log=sealing.seal(self.log))
         return row
@@ -96,10 +100,11 @@ def unbegun(delay: float = 0) -> Ending:
 
 
 def raised(exception: BaseException, *, named_after: BaseException | None = None, permanent: bool = False) -> Ending:
+    named_after = exception if named_after is None else named_after
     return Ending(
         Outcome.ERROR,
-        error=describe(named_after or exception),
-        error_type=type_of(named_after or exception),
+        error=describe(named_after),
+        error_type=type_of(named_after),
         error_class=storable(f"{type(exception).__module__}.{type(exception).__qualname__}"),
         traceback=traceback_of(exception),
         is_permanent=permanent,
@@ -136,6 +141,8 @@ def stopped(stop: Stop, limit: float | None) -> Ending:
             return Ending(Outcome.HANDED_BACK, error="its worker was forced to stop", error_type="WorkerLost")
         case Stop.BLOCKING:
             return handed_back("it blocked the event loop that it shared, so it runs alone from now on", crowd=1)
+        case Stop.CROWDED:
+            return handed_back("its neighbours kept blocking the event loop")
         case Stop.LEFTOVER:
             return lost("an asyncio task that it left behind ignored its cancel")
         case Stop.WISH:
@@ -160,4 +167,8 @@ def type_of(exception: BaseException) -> str:
 
 
 def traceback_of(exception: BaseException) -> str:
-    return storable("".join(traceback.format_exception(exception)), LONGEST_TRACEBACK)
+    try:
+        lines = traceback.format_exception(exception)
+    except Exception:  # the exception's own methods have raised
+        lines = [*traceback.format_tb(exception.__traceback__), describe(exception)]
+    return storable("".join(lines), LONGEST_TRACEBACK)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,9 +10,8 @@ from typing import NamedTuple
 
 from django.db import Error
 
-from orchestrator.engine import failures, news, unreadable, unwatched_ends, wakeups
+from orchestrator.engine import failures, news, unwatched_ends, wakeups
 from orchestrator.engine.endings import Ending
-from orchestrator.errors import Unreadable
 from orchestrator.line import gate, repair
 from orchestrator.models import FINAL, State
 from orchestrator.store import database, metrics, sealing, sql
@@ -21,8 +19,8 @@ from orchestrator.store.redis_link import link
 
 BATCH = 500
 """The most endings in one statement, whose cost for each grows with their number."""
-BATCH_CHARACTERS = 32_000_000
-REST_AFTER_UNREADABLE = 0.02
+BATCH_BYTES = 4_000_000
+"""About the most that one statement carries in each direction, unless it is for a single task."""
 _requests = count()
 
 
@@ -39,7 +37,7 @@ class Request(NamedTuple):
 
 
 class Job(NamedTuple):
-    """An attempt that PostgreSQL has started."""
+    """An attempt that PostgreSQL has started. Its values are still sealed."""
 
     task: str
     fence: int
@@ -61,6 +59,7 @@ class Job(NamedTuple):
     has_claims: bool
     scheduled_for: str | None
     failures: int
+    retries: int
 
 
 @dataclass(slots=True)
@@ -100,19 +99,25 @@ class Answer:
 
 
 def exchange(
-    endings: Sequence[Ending], picks: Sequence[int] = (), request: Request | None = None, *, wakes: bool = True
+    endings: Sequence[Ending],
+    picks: Sequence[int] = (),
+    request: Request | None = None,
+    *,
+    room: int = BATCH_BYTES,
+    wakes: bool = True,
 ) -> Answer:
-    """Joins the open transaction. Unless it `wakes` the processes that it has told, the caller must."""
+    """Joins the open transaction. Unless it `wakes` the processes that it has told, the caller must.
+
+    Once the large arguments of its jobs fill `room`, further picks with large arguments go back to the gate.
+    """
     if not (endings or picks):
         return Answer()
-    results = [each.result or "" for each in endings]
-    if len(endings) > BATCH or (len(endings) > 1 and sum(map(len, results)) > BATCH_CHARACTERS):
+    if len(endings) > BATCH or (len(endings) > 1 and sum(each.size for each in endings) > BATCH_BYTES):
         first, rest = exchange(endings[: len(endings) // 2], wakes=wakes), endings[len(endings) // 2 :]
-        last = exchange(rest, picks, request, wakes=wakes)
+        last = exchange(rest, picks, request, room=room, wakes=wakes)
         return Answer(first.ended + last.ended, last.jobs, first.told + last.told)
-    with sealing.writing(results):
-        given = json.dumps([each.as_json() for each in endings])
-        rows = sql.call_for_worker("exchange", given, sql.array(picks), *request or (None, None, None))
+    given = json.dumps([each.as_json() for each in endings])
+    rows = sql.call_for_worker("exchange", given, sql.array(picks), *request or (None, None, None), room)
     verdicts, jobs = [], []
     for row in rows:
         if type(row) is dict and "job" in row:
@@ -122,25 +127,7 @@ def exchange(
             verdicts[-1].error = sealing.unseal_to_show(verdicts[-1].error)
     told = list({id: None for verdict in verdicts[len(endings) :] for id in verdict.told or ()})
     database.after_commit(lambda: _follow_up(endings, verdicts, told if wakes else ()))
-    return Answer(verdicts[: len(endings)], unsealed(jobs), told)
-
-
-def unsealed(jobs: Sequence[Job]) -> list[Job]:
-    """The start of a job whose values this program cannot read is taken back."""
-    readable, unbegun = [], []
-    for job in jobs:
-        try:
-            arguments, captured = sealing.unseal(job.arguments), sealing.unseal(job.captured)
-            is_plain = arguments is job.arguments and captured is job.captured
-            readable.append(job if is_plain else job._replace(arguments=arguments, captured=captured))
-        except Unreadable as error:
-            unbegun.append(
-                Ending(is_undone=True, delay=unreadable.note(job.task, error)).of(job.task, job.fence, job.ticket)
-            )
-    while unbegun:
-        unbegun = [each for each, verdict in zip(unbegun, exchange(unbegun).ended, strict=True) if verdict.is_locked]
-        time.sleep(REST_AFTER_UNREADABLE)
-    return readable
+    return Answer(verdicts[: len(endings)], jobs, told)
 
 
 def _follow_up(endings: Sequence[Ending], verdicts: Sequence[Verdict], processes: Iterable[str]) -> None:

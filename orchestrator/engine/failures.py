@@ -30,7 +30,7 @@ def log(verdict: "Verdict", when: str, error: str, exception: BaseException | No
             logging.ERROR if has_failed else logging.WARNING,
             "Task %s %s%s: %s. The task is now %s.",
             *(verdict.name, verdict.task, when, error.rstrip("."), verdict.state),
-            exc_info=exception,
+            exc_info=None if exception is None else (type(exception), exception, exception.__traceback__),
             extra={"task_id": verdict.task, "process_id": verdict.process},
         )
 

@@ -20,11 +20,12 @@ IS_UNUSED = " AND ".join(
     for model, columns in FILE_COLUMNS.items()
     for column in columns
 )
-# One snapshot shows both that a file's transaction is over, and that it has left no reference. During a restore the
-# rows come before the keys, so the tables may not be whole until then.
+# One snapshot shows both that a file's transaction and attempt are over, and that they have left no reference. During a
+# restore the rows come before the keys, so the tables may not be whole until then.
 ORPHANS = f"""
-SELECT path FROM unnest(%s::text[], %s::text[], %s::xid8[]) file(path, reference, transaction)
+SELECT path FROM unnest(%s::text[], %s::text[], %s::xid8[], %s::bigint[]) file(path, reference, transaction, fence)
 WHERE pg_visible_in_snapshot(transaction, pg_current_snapshot()) IS NOT FALSE AND {IS_UNUSED}
+    AND NOT EXISTS (SELECT FROM orchestrator_attempt WHERE id = file.fence AND ended_at IS NULL)
     AND to_regclass('orchestrator_worker_pkey') IS NOT NULL
 """
 
@@ -36,6 +37,7 @@ def among(paths: Iterable[str], own: Writer) -> set[str]:
         [name[0] for name in names],
         [sealing.reference_to(name[0]) for name in names],
         [name["transaction"] if folder_of(name[0]) == own.folder else None for name in names],
+        [name["fence"] for name in names],
     )
     with database.connection().cursor() as cursor:
         cursor.execute(ORPHANS, columns)

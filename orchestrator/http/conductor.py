@@ -22,7 +22,7 @@ from orchestrator.http import serving
 from orchestrator.http.guard import ID, Request, Unauthorized, key_with, new_api, require, require_key_in_use
 from orchestrator.operations import api_keys
 from orchestrator.scheduler import remote_timeouts
-from orchestrator.worker import remote
+from orchestrator.worker.hosts import remote
 
 LONGEST_POLL = 60.0
 STOP_HEADER = "X-Orchestrator-Stop"

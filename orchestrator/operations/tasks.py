@@ -19,7 +19,7 @@ from orchestrator.line import gate
 from orchestrator.models import Reason, State, Task, Ticket
 from orchestrator.models.base import Clock, from_now
 from orchestrator.operations.record import By, NothingToDo, operation, require
-from orchestrator.store import database
+from orchestrator.store import database, sealing
 
 OPEN = (State.SCHEDULED, State.WAITING, State.RUNNING)
 CHANGEABLE = ("timeout", "heartbeat_timeout", "total_timeout", "retries", "run_after")
@@ -40,7 +40,7 @@ def complete(id: UUID, by: By, result: Any = None) -> None:
         require(task, "complete", *OPEN)
         definition = registry.known(task.name)
         text = definition.signature.encode_result(result) if definition else payloads.dump("The result", result)
-        exchange([endings.imposed(id, State.COMPLETED, result=text)])
+        exchange([endings.imposed(id, State.COMPLETED, result=sealing.seal_payload(text))])
 
 
 def fail(id: UUID, by: By) -> None:

@@ -23,7 +23,7 @@ def install() -> None:
 def _watch(connection: Any, **_: object) -> None:
     if connection.alias != settings().database:
         return
-    raw, usual = weakref.ref(connection.connection), type(connection.connection).wait
+    raw, usual = weakref.ref(connection.connection), connection.connection.__class__.wait
 
     def wait(steps: Generator[Any, Any, Any], *args: Any, **options: Any) -> Any:
         with silence.Wait(raw()) as watched:

@@ -3,7 +3,7 @@
 import logging
 import random
 import traceback
-from contextlib import ExitStack
+from typing import TYPE_CHECKING, cast
 
 from django.db import Error, transaction
 from psycopg import errors
@@ -14,8 +14,12 @@ from orchestrator.engine import endings, recovery
 from orchestrator.engine.endings import Ending
 from orchestrator.engine.exchange import exchange
 from orchestrator.models import Outcome
-from orchestrator.runner.body import Body
+from orchestrator.runner import outcomes
 from orchestrator.store import database, sealing
+
+if TYPE_CHECKING:
+    from orchestrator.runner.attempt import Attempt
+    from orchestrator.runner.executors.main_thread import MainThread
 
 logger = logging.getLogger(__name__)
 
@@ -35,33 +39,35 @@ FROM (SELECT FROM orchestrator_task WHERE id = %s FOR NO KEY UPDATE) locked
 LIBRARIES = "django", "psycopg", "contextlib", "sentry_sdk", "opentelemetry"
 
 
-def run(body: Body) -> tuple[Ending, bool]:
-    """How the attempt ends if its end has not committed after all, and whether the task has completed."""
-    job, supervision, connection = body.job, body.supervision, database.connection()
-    ending = session = verdict = None
+async def run(attempt: "Attempt") -> Ending:
+    """How the attempt ends if its end has not committed after all. It never awaits, since it has the main thread."""
+    job, connection, executor = attempt.job, database.connection(), cast("MainThread", attempt.executor)
+    ending = session = verdict = around_hooks = None
     is_finishing = has_committed = False
 
     def before_hooks() -> None:
-        nonlocal has_committed
-        has_committed = True
+        nonlocal has_committed, around_hooks
+        has_committed = attempt.slot.has_committed = True
         for _, hook, _ in own_hooks:  # Django would drop them if one of the body's raised
             hook()
-        supervision.enter_hooks()
-        if has_hooks:
-            around_hooks.enter_context(body.middleware())
+        attempt.slot.is_supervised = True  # the timeouts cover the body's hooks too
+        if has_hooks and (around_hooks := attempt.middleware()) and (error := around_hooks.enter()) is not None:
+            raise error
 
+    error = None
     try:
-        with ExitStack() as around_hooks, database.atomic():
+        with database.atomic():
             with connection.cursor() as cursor:
                 cursor.execute(BEGIN, [job.fence])
                 *engine_settings, _ = cursor.fetchone()
             session = connection.connection
             transaction.on_commit(before_hooks, settings().database)
-            ending = body.run()
+            ending = await attempt.call_body()
             if ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
                 database.execute_together(AS_THE_ENGINE, [*engine_settings, job.task])
                 is_finishing = True
-                supervision.end_statements()
+                executor.end_statements()
+                ending.result = sealing.seal_payload(ending.result)
                 (verdict,) = exchange([ending.of(job.task, job.fence, job.ticket)]).ended
                 # A wish that came meanwhile takes the place of the body's outcome, and so of its writes.
                 ending.is_undone = verdict.is_wished or not verdict.is_new
@@ -69,26 +75,32 @@ def run(body: Body) -> tuple[Ending, bool]:
             if ending.is_undone or not is_finishing:
                 transaction.set_rollback(True, using=settings().database)
         if verdict and verdict.is_wished:  # the body may have made the wish itself, which the rollback has undone
-            details = {name: getattr(verdict, name) for name in ("error", "error_type", "error_reason")}
-            exchange([endings.imposed(job.task, verdict.state, result=sealing.unseal(verdict.result), **details)])
+            details = {name: getattr(verdict, name) for name in ("result", "error", "error_type", "error_reason")}
+            exchange([endings.imposed(job.task, verdict.state, **details)])
     except BaseException as exception:
-        if has_committed:
-            sentry.report(exception, "", [])
-            with sentry.no_events():
-                logger.error("An on_commit hook of task %s %s raised.", job.name, job.task, exc_info=exception)
-        elif ending is None or (is_finishing and isinstance(exception, Error)):
-            ending = _handed_back(exception, job.number)
-        elif ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
-            ending = endings.raised(exception)
-    supervision.leave_body()
+        error = exception
+    error = around_hooks.exit(error) if around_hooks else error
+    await executor.stop_leftovers()
+    attempt.slot.is_supervised = False
+    if error is not None and has_committed:
+        sentry.report(error, "", [])
+        with sentry.no_events():
+            logger.error("An on_commit hook of task %s %s raised.", job.name, job.task, exc_info=error)
+    elif error is not None and (ending is None or (is_finishing and isinstance(error, Error))):
+        ending = _handed_back(error, job.number)
+    elif error is not None and ending and ending.outcome in (Outcome.COMPLETED, Outcome.POLL):
+        ending = outcomes.of(error, job, attempt.definition)
     assert ending
     if has_committed:
-        return endings.lost("PostgreSQL lost its transaction"), ending.outcome == Outcome.COMPLETED
-    if session and session.broken and ending.outcome in (Outcome.ERROR, Outcome.HANDED_BACK):
-        return endings.lost("its database connection broke"), False
-    if ending.exception and _is_engines_conflict(ending.exception):
-        return _handed_back(ending.exception, job.number), False
-    return ending, False
+        attempt.has_completed = ending.outcome == Outcome.COMPLETED
+        return endings.lost("PostgreSQL lost its transaction")
+    if session and session.broken:
+        executor.may_have_statements = True  # a proxy may keep the transaction open, with its locks
+        if ending.outcome in (Outcome.ERROR, Outcome.HANDED_BACK):
+            return endings.lost("its database connection broke")
+    if ending.exception is not None and _is_engines_conflict(ending.exception):
+        return _handed_back(ending.exception, job.number)
+    return ending
 
 
 def _is_engines_conflict(exception: BaseException) -> bool:

@@ -1,139 +1,233 @@
-"""The stages around every attempt, on a worker and in the inline engine alike."""
+"""The stages of every attempt, on every executor: load, enter, call, wind down, leave and store.
 
-import logging
+They are a coroutine, so that they can share a shared process's event loop. The other executors block instead of
+awaiting, and run the coroutine to its end in one step.
+"""
+
+import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import partial
-from typing import ClassVar, TypeVar
+import time
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-from orchestrator import logs
+from django.db import Error, connections
+
+from orchestrator import logs, signals
+from orchestrator.conf import settings
 from orchestrator.definitions.definition import Definition
-from orchestrator.definitions.progress import Progress
-from orchestrator.engine import endings
+from orchestrator.definitions.signature import Input
+from orchestrator.engine import endings, unreadable
 from orchestrator.engine.endings import Ending
-from orchestrator.engine.exchange import Job, Verdict
+from orchestrator.engine.exchange import Job
+from orchestrator.errors import Unreadable
 from orchestrator.line.gate import CONTROL
 from orchestrator.models import Outcome
-from orchestrator.runner import atomic, current, middleware, receivers
-from orchestrator.runner.body import Body, may_be_retried
+from orchestrator.runner import atomic, middleware, outcomes, receivers
+from orchestrator.runner.current import running
+from orchestrator.runner.isolation import threads
+from orchestrator.runner.isolation.baseline import Baseline
 from orchestrator.runner.logbook import Logbook
-from orchestrator.runner.room import Defaults, Room
-from orchestrator.runner.stored_context import StoredContext
-from orchestrator.runner.supervision import Supervision
+from orchestrator.runner.slot import Slot
+from orchestrator.runner.stored_current import StoredCurrent
+from orchestrator.store import sealing
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from orchestrator.runner.executors.base import Executor
 
-_opening_a_logbook = threading.RLock()
-
-
-class StoredCurrent(current.Current):
-    _logbook: Logbook | None = None
-
-    def __init__(self, job: Job, supervision: Supervision) -> None:
-        self.task_id = job.task
-        self.name = job.name
-        self.labels = job.labels
-        self.number = job.number
-        self.fence = job.fence
-        self.scheduled_for = datetime.fromisoformat(job.scheduled_for).astimezone(UTC) if job.scheduled_for else None
-        self.context = StoredContext(job.task, job.fence)
-        self.process_context = StoredContext(job.process, job.fence) if job.process else None
-        self._supervision = supervision
-
-    def heartbeat(self) -> None:
-        self._supervision.beat(self.fence)
-
-    def _report(self, progress: Progress) -> None:
-        self._supervision.beat(self.fence, progress)
-
-    def _keep(self, record: logging.LogRecord) -> None:
-        if not self.is_over:
-            with _opening_a_logbook:
-                self._logbook = self._logbook or Logbook(partial(self._supervision.show_log, self.fence))
-            self._logbook.keep(record)
-
-    def _log(self) -> str | None:
-        return self._logbook.text.decode() if self._logbook else None
+LONGEST_KEPT = 200
 
 
-class Visit:
-    """One job's stay in a clean room: `run` its body, give the ending to an exchange, and `tell` of the verdict."""
+class Host:
+    """What attempts need from the program that runs them. This base class serves the inline engine."""
 
-    ROOM: ClassVar[type[Room]] = Room
+    baseline: Baseline
+    mark: str | None = None
+    """The application_name of its sessions. Only a worker's process has one, and lets a body have all of itself."""
+    retiring_for: str | None = None
+    """Why it takes no more work, and is to be replaced."""
+    lasting_subprocesses: Collection[Any] = ()
+    """Those that loading the project has started."""
 
-    def __init__(self, definition: Definition, job: Job, supervision: Supervision, defaults: Defaults) -> None:
-        self.has_completed = False
-        self._ending: Ending | None = None
-        self._current, self._captured = StoredCurrent(job, supervision), middleware.load(job.captured)
-        room = self.ROOM(defaults, partial(_join, self._current, job), partial(supervision.note_connection, job.fence))
-        chain = {} if job.queue == CONTROL else middleware.configured()  # bulk operations are not the project's work
-        around = partial(middleware.around, chain, self._current, self._captured)
-        self._body = Body(definition, job, supervision, room, around, self._current._log)
+    def __init__(self) -> None:
+        self.pid = os.getpid()
 
-    def run(self) -> Ending:
-        """When this returns, the body and all that it started have stopped."""
-        self._in_the_room(self._attempt)
-        self._body.supervision.end_statements()
-        return self._conclude()
+    def retire_for(self, reason: str | None) -> None:
+        self.retiring_for = self.retiring_for or reason
 
-    def _conclude(self) -> Ending:
-        job, ending = self._body.job, self._ending
-        assert ending
-        if self._body.room.left_transaction_open and ending.outcome == Outcome.COMPLETED:
+    def note_start(self, job: Job) -> None:
+        """The body is about to run."""
+
+
+class Attempt:
+    is_over = is_interrupted = has_completed = has_marked = left_transaction_open = False
+    logbook: Logbook | None = None
+    _interrupt: Callable[[], object] | None = None
+
+    def __init__(self, job: Job, definition: Definition, slot: Slot, host: Host, executor: type["Executor"]) -> None:
+        self.job, self.definition, self.slot, self.host = job, definition, slot, host
+        self.at_work: set[object] = set()
+        """Its threads, and its jobs in pools, that have not ended."""
+        self.context = host.baseline.new_context()
+        self.context.run(self.join)
+        self._handing_over_stop = threading.RLock()
+        self.executor = executor(self)
+
+    @cached_property
+    def current(self) -> StoredCurrent:
+        return StoredCurrent(self)
+
+    async def run(self) -> Ending:
+        """In `context`. When this returns, the body and all that it has started have stopped."""
+        job, executor = self.job, self.executor
+        ending = await self._load()
+        if ending is None:
+            self.host.note_start(self.job)
+            executor.enter()
+            ending = await self._run_traced()
+            await executor.leave()
+        self.end_turn()
+        if self.left_transaction_open and ending.outcome == Outcome.COMPLETED:
             ending = endings.raised(RuntimeError("The body left a transaction open, so its writes were rolled back."))
-        if ending.exception and not may_be_retried(ending.exception, self._body.definition.with_defaults().retry_on):
-            ending.is_permanent = True
+        if ending.result and not job.atomic:
+            ending.result = await self._store(ending.result)
         self.has_completed |= ending.outcome == Outcome.COMPLETED and not ending.is_undone
-        ending.log = self._current._log()
+        ending.log = self.slot.logged()
         return ending.of(job.task, job.fence, job.ticket)
 
-    def tell(self, ending: Ending, verdict: Verdict) -> None:
-        if is_worth_telling(verdict):
-            self._in_the_room(partial(receivers.ended, ending, verdict))
-        self._body.room.close()
-
-    def _in_the_room(self, work: Callable[[], T]) -> T:
-        self._current.is_over = False
-        value = self._body.room.run(work)
-        self._current.is_over = True
-        self._body.supervision.retire_for(self._body.room.spoiled_by)
-        return value
-
-    def _attempt(self) -> None:
-        body = self._body
-        with self._observed():
-            receivers.started(body.job)
-            self._ending, self.has_completed = atomic.run(body) if body.job.atomic else (body.run(), False)
-
-    @contextmanager
-    def _observed(self) -> Iterator[None]:
-        """The block sets the ending. Tracing and Sentry cover the receivers, the commit and its hooks too."""
-        trace = None
+    async def call_body(self) -> Ending:
+        """Inside the project's middleware. What the body returns or raises is captured once, by the executor."""
+        executor, around = self.executor, self.middleware()
+        result = error = None
         try:
-            with middleware.around(middleware.built_in_for(self._captured), self._current, self._captured):
-                yield
-                if (ending := self._ending) and ending.outcome in (Outcome.ERROR, Outcome.TIMEOUT):
-                    trace = ending.exception.__traceback__ if ending.exception else None
-                    raise ending.exception or TimeoutError(ending.error)
-        except BaseException as exception:
-            if self._ending is None:
-                self._ending = self._body.supervision.leave_body() or endings.raised(exception)
+            try:
+                self.on_stop(executor.interrupt)
+                error = await executor.enter_middleware(around) if around else None
+                if error is None:
+                    value, error = await executor.call(self.definition.function, *self._arguments())
+                    result = outcomes.encode(self.definition, value) if error is None else None
+            finally:
+                self.on_stop(None)
+        except BaseException as exception:  # a stop that struck between the stages, or a value that does not fit
+            error = exception
+        if os.getpid() != self.host.pid:
+            os._exit(error is not None)  # a fork of the body, which must not finish the attempt
+        await executor.wind_down()
+        if around:
+            error = executor.exit_middleware(around, error)
+        return await self.stop_leftovers(
+            Ending(Outcome.COMPLETED, result) if error is None else outcomes.of(error, self.job, self.definition)
+        )
+
+    async def stop_leftovers(self, ending: Ending) -> Ending:
+        """Ends the supervised time. A stop that has reached the body takes the place of the body's own ending."""
+        await self.executor.stop_leftovers()
+        self.slot.is_supervised = False
+        if self.is_interrupted:
+            trace, ending = ending.traceback, self.slot.stopped()
+            ending.traceback = trace
+        ending.progress, ending.log = self.slot.progress(), self.slot.logged()
+        return ending
+
+    def middleware(self) -> middleware.Around | None:
+        chain = None if self.job.queue == CONTROL else middleware.configured()  # bulk work is not the project's
+        return middleware.Around(chain, self.current, self._captured) if chain else None
+
+    def join(self) -> None:
+        """Makes the calling context work for this attempt."""
+        running.set(self)
+        logs.set_ids(self.job.task, self.job.process)
+
+    def on_stop(self, interrupt: Callable[[], object] | None) -> None:
+        """Sets what delivers the supervisor's stop. It is called once at most."""
+        with self._handing_over_stop:
+            self._interrupt = interrupt
+        if interrupt and self.slot.stop:
+            self.deliver_stop()
+
+    def deliver_stop(self) -> None:
+        with self._handing_over_stop if not self.is_interrupted else threading.Lock():
+            if self._interrupt and self.slot.stop and not self.is_interrupted:
+                self.is_interrupted = True
+                self._interrupt()
+
+    @property
+    def is_stoppable(self) -> bool:
+        return self._interrupt is not None
+
+    def beat(self) -> bool:
+        """False for a thread that the body has left behind, since the slot may be another attempt's by now."""
+        if is_own := self.slot.fence == self.job.fence:
+            self.slot.heartbeat = time.monotonic()
+        return bool(is_own)
+
+    def note_connection(self, wrapper: Any) -> None:
+        """So that its statement can be ended after a kill, even if the project names its sessions itself."""
+        ours = connections.settings[settings().database]
+        is_same_server = all(wrapper.settings_dict[name] == ours[name] for name in ("HOST", "PORT"))
+        if self.slot.fence == self.job.fence and wrapper.vendor == "postgresql" and is_same_server:
+            self.slot.note_backend(wrapper.connection.info.backend_pid)
+
+    def end_turn(self) -> None:
+        self.is_over = True
+        if threads.connected:
+            threads.close_connections()
+
+    def close(self) -> None:
+        """These refer back to the attempt, which would otherwise be left to the garbage collector."""
+        del self.context, self.executor.attempt
+        vars(self).pop("current", None)
+
+    async def _load(self) -> Ending | None:
+        """Gives an ending if the body cannot begin."""
+        job = self.job
+        try:
+            if sealing.is_in_a_file(job.arguments):
+                self._input = await self._stoppably(partial(sealing.unseal, job.arguments))
             else:
-                exception.__traceback__ = trace
+                self._input = sealing.unseal(job.arguments)
+            self._captured = middleware.load(sealing.unseal(job.captured)) if job.captured else {}
+        except Unreadable as error:
+            return await self.stop_leftovers(endings.unbegun(unreadable.note(job.task, error)))
+        except BaseException as error:
+            return await self.stop_leftovers(endings.raised(error))
+        if len(job.arguments) > LONGEST_KEPT:
+            self.job = job._replace(arguments="")
+        return None
 
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        text, self._input = self._input, ""
+        return self.definition.signature.decode_call(Input(text, self.job.by_position))
 
-def is_own(verdict: Verdict) -> bool:
-    """While the program that ran an attempt lives, nobody else records any outcome for it but a loss."""
-    return verdict.outcome is not None and (verdict.is_new or verdict.outcome != Outcome.LOST)
+    async def _run_traced(self) -> Ending:
+        """Tracing and Sentry cover the receivers, an atomic body's commit and its hooks too."""
+        chain = middleware.built_in_for(self._captured)
+        telemetry = middleware.Around(chain, self.current, self._captured) if chain else None
+        if telemetry and (error := telemetry.enter()) is not None:
+            ending = await self.stop_leftovers(endings.raised(error))
+        else:
+            if signals.attempt_started.receivers:
+                await self.executor.block(partial(receivers.started, self.job))
+            ending = await (atomic.run(self) if self.job.atomic else self.call_body())
+        if telemetry:
+            telemetry.exit(outcomes.failure_in(ending))
+        return ending
 
+    async def _store(self, result: str) -> str:
+        """The result goes to PostgreSQL if its file cannot be written, or if a stop comes meanwhile."""
+        if not sealing.is_for_a_file(result):
+            return sealing.seal(result)
+        self.slot.is_supervised = True
+        try:
+            return await self._stoppably(partial(sealing.seal_payload, result, self.job.fence))
+        except (Error, *outcomes.STOPS):
+            return sealing.seal(result)
+        finally:
+            self.slot.is_supervised = False
 
-def is_worth_telling(verdict: Verdict) -> bool:
-    return is_own(verdict) and (receivers.has_failed(verdict) or receivers.may_dawdle())
-
-
-def _join(attempt: StoredCurrent, job: Job) -> None:
-    current.running.set(attempt)
-    logs.set_ids(job.task, job.process)
-    logs.keeper.set(attempt._keep)
+    async def _stoppably(self, transfer: Callable[[], str]) -> str:
+        try:
+            self.on_stop(self.executor.interrupt)
+            return await self.executor.block(transfer, is_transfer=True)
+        finally:
+            self.on_stop(None)

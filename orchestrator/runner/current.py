@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from orchestrator.definitions.progress import Progress, checked_progress
 from orchestrator.errors import InvalidState
 from orchestrator.runner.context import Context
 
+if TYPE_CHECKING:
+    from orchestrator.runner.attempt import Attempt
+
 
 class Current:
     """What `current()` gives. This base class lives in memory, for plain calls."""
 
-    is_over = False
     scheduled_for: datetime | None = None
 
     def __init__(self, name: str) -> None:
@@ -37,18 +40,19 @@ class Current:
         pass
 
 
-running: ContextVar[Current | None] = ContextVar("running", default=None)
-"""The stored attempt that this code works for. `threads.py` passes it on to the body's threads."""
+running: ContextVar["Attempt | None"] = ContextVar("running", default=None)
+"""The stored attempt that this code works for. `isolation/threads.py` passes it on to the body's threads."""
 _called: ContextVar[Current | None] = ContextVar("called", default=None)
 
 
 def current() -> Current:
-    attempt = _called.get() or running.get()
-    if attempt is None:
+    if plain_call := _called.get():
+        return plain_call
+    if (attempt := running.get()) is None:
         raise InvalidState("current() works only inside a task's body, and in the threads that the body starts.")
     if attempt.is_over:
         raise InvalidState("The attempt that started this thread is over. Pass current() along with the job.")
-    return attempt
+    return attempt.current
 
 
 @contextmanager

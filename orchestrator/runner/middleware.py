@@ -2,8 +2,10 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+import sys
+import traceback
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -31,6 +33,8 @@ def built_in() -> Chain:
 
 def built_in_for(values: Mapping[str, Any]) -> Chain:
     """Without a trace to continue, tracing has nothing to do."""
+    if not (values or "sentry_sdk" in sys.modules):
+        return {}
     return {name: each for name, each in built_in().items() if name != "tracing" or name in values}
 
 
@@ -49,34 +53,59 @@ def capture(*, with_traces: bool = True) -> str | None:
     return payloads.join("What the middleware captured", captured) if captured else None
 
 
-def load(captured: str | None) -> dict[str, Any]:
-    values: dict[str, Any] = json.loads(captured) if captured else {}
-    for name in values.keys() - configured().keys() - _BUILT_IN.keys() - _reported_unknown if values else ():
+def load(captured: str) -> dict[str, Any]:
+    values: dict[str, Any] = json.loads(captured)
+    for name in values.keys() - configured().keys() - _BUILT_IN.keys() - _reported_unknown:
         _reported_unknown.add(name)
         logger.warning("Work has a value from the middleware %s, which is not in MIDDLEWARE here.", name)
     return values
 
 
-def around(chain: Chain, attempt: Current, values: Mapping[str, Any]) -> AbstractContextManager[None]:
-    return _around(chain, attempt, values) if chain else nullcontext()
+class Around:
+    """A chain's context managers around one body. They may replace its exception, but cannot swallow it."""
+
+    def __init__(self, chain: Chain, attempt: Current, values: Mapping[str, Any]) -> None:
+        self._arguments = [(each, attempt, values.get(name)) for name, each in chain.items() if hasattr(each, "around")]
+        self._entered: list[AbstractContextManager[object]] = []
+
+    def enter(self) -> BaseException | None:
+        """Gives the exception that keeps the body from running, if any. `exit` must follow either way."""
+        try:
+            for each, *arguments in self._arguments:
+                (manager := each.around(*arguments)).__enter__()
+                self._entered.append(manager)
+        except BaseException as exception:
+            return exception
+        return None
+
+    def exit(self, error: BaseException | None) -> BaseException | None:
+        while self._entered:
+            trace = None if error is None else error.__traceback__
+            try:
+                _exit(self._entered.pop(), error)
+            except BaseException as other:
+                if other is not error and not _is_refusal_of(error, other):
+                    error, trace = other, other.__traceback__
+            if error is not None:
+                BaseException.with_traceback(error, trace)
+        return error
 
 
-@contextmanager
-def _around(chain: Chain, attempt: Current, values: Mapping[str, Any]) -> Iterator[None]:
-    """A middleware may raise another exception in place of the body's, but cannot make a failure a success."""
-    raised: list[BaseException] = []
+def _exit(manager: AbstractContextManager[object], error: BaseException | None) -> None:
+    if error is None:
+        manager.__exit__(None, None, None)
+        return
+    trace = error.__traceback__
+    try:
+        raise error
+    except BaseException:  # so that `sys.exc_info()` has it, as in a `with` statement
+        manager.__exit__(type(error), error, trace)
 
-    def note(_: object, exception: BaseException | None, __: object) -> None:
-        raised.extend([exception] if exception else [])
 
-    with ExitStack() as stack:
-        for name, each in chain.items():
-            if hasattr(each, "around"):
-                stack.enter_context(each.around(attempt, values.get(name)))
-                stack.push(note)
-        yield
-    if raised:
-        raise raised[-1]
+def _is_refusal_of(error: BaseException | None, other: BaseException) -> bool:
+    """`contextlib` assigns to the exception's traceback, which a frozen dataclass refuses."""
+    setter = getattr(type(error).__setattr__, "__code__", None)
+    return any(frame.f_code is setter for frame, _ in traceback.walk_tb(other.__traceback__))
 
 
 @cache

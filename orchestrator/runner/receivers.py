@@ -13,8 +13,7 @@ from orchestrator.models import Outcome, State, Task
 
 
 def started(job: Job) -> None:
-    if signals.attempt_started.receivers:
-        _send(signals.attempt_started, job.task, job.name, State.RUNNING, job.number)
+    _send(signals.attempt_started, job.task, job.name, State.RUNNING, job.number)
 
 
 def ended(ending: Ending, verdict: Verdict) -> None:
@@ -30,8 +29,17 @@ def has_failed(verdict: Verdict) -> bool:
     return verdict.outcome not in (Outcome.COMPLETED, Outcome.POLL)
 
 
-def may_dawdle() -> bool:
-    """A user's receiver may take any time, and no timeout covers it. No other task may have started meanwhile."""
+def is_own(verdict: Verdict) -> bool:
+    """While the program that ran an attempt lives, nobody else records any outcome for it but a loss."""
+    return verdict.outcome is not None and (verdict.is_new or verdict.outcome != Outcome.LOST)
+
+
+def is_worth_telling(verdict: Verdict) -> bool:
+    return is_own(verdict) and (has_failed(verdict) or has_attempt_ended_receivers())
+
+
+def has_attempt_ended_receivers() -> bool:
+    """One may take any time, and no timeout covers it. So no other task may start before it has run."""
     return bool(signals.attempt_ended.receivers) and signals.attempt_ended.has_listeners(Task)
 
 

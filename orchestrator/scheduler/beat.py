@@ -8,10 +8,11 @@ from collections.abc import Callable
 from django.db import Error, reset_queries
 from redis import RedisError
 
+from orchestrator import background
 from orchestrator.conf import settings
 from orchestrator.engine import unwatched_ends, wakeups
 from orchestrator.engine.exchange import Verdict
-from orchestrator.runner.courier import Courier
+from orchestrator.runner.notifier import Notifier
 from orchestrator.scheduler import (
     alarms,
     debounced_calls,
@@ -87,14 +88,14 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
             on_end(Verdict(**each))
         return len(taken) == unwatched_ends.BATCH
 
-    courier = Courier(on_end)
+    notifier = Notifier(on_end)
     clock: dict[str, Sweep] = {
         wakeups.DUE_TASKS: due_tasks.sweep,
         wakeups.EXPIRED_WORK: expired_work.sweep,
         wakeups.SCHEDULES: schedules.Schedules().sweep,
         "undecided processes": Undecided().sweep,
-        "expired leases": ExpiredLeases(courier.recover).sweep,
-        "remote timeouts": remote_timeouts.RemoteTimeouts(courier.recover).sweep,
+        "expired leases": ExpiredLeases(notifier.recover).sweep,
+        "remote timeouts": remote_timeouts.RemoteTimeouts(notifier.recover).sweep,
         wakeups.UNWATCHED_ENDS: tell_of_unwatched_ends,
         "total timeouts": total_timeouts.sweep,
     }
@@ -114,7 +115,7 @@ def run_beat(on_end: Callable[[Verdict], None]) -> None:
     if settings().payload_storage:  # a storage can hang for minutes
         lanes.append(Lane({"orphaned files": orphaned_files.OrphanedFiles().sweep}))
     for lane in lanes:
-        threading.Thread(target=lane.run, name="orchestrator-sweepers", daemon=True).start()
+        background.start("sweepers", lane.run)
 
     def request(duty: str) -> None:
         for lane in lanes:

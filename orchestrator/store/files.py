@@ -3,6 +3,8 @@
     FOLDER/SHARD/TRANSACTION-SIZE-KEY-RANDOM    a value, named after the transaction that stores its reference
     FOLDER/users/INCARNATION-ADDRESS-BEAT       a mark: that incarnation of a database may refer to FOLDER's values
 
+An attempt saves its result ahead of that transaction, and puts .FENCE after the number of an earlier one.
+
 An incarnation lasts from one start, failover or restore of a database to the next, so no two copies share one. RANDOM
 begins with that of the value's writer. Release 2 wrote its values directly in FOLDER, and no marks.
 """
@@ -76,15 +78,16 @@ def address() -> str:
     return hashlib.blake2b(ascii(place).encode(), digest_size=4).hexdigest()
 
 
-def save(content: bytes, label: str) -> str | None:
-    """In the transaction that will refer to it. Gives its path, or None if the storage is away."""
+def save(content: bytes, label: str, fence: int | None) -> str | None:
+    """In the transaction or the attempt that will refer to it. Gives None if the storage is away."""
     global _failed_at, _has_marked_as
     if _failed_at and time.monotonic() < _failed_at + REST_AFTER_AN_ERROR:
         return None
     with database.connection().cursor() as cursor:
         cursor.execute(BEGIN_UPLOAD)
         folder, incarnation, transaction, _ = cursor.fetchone()
-    name = f"{folder}/{secrets.randbelow(SHARDS)}/{transaction}-{label}-{incarnation}{secrets.token_hex(8)}"
+    spared_by = f"{transaction}.{fence}" if fence else transaction
+    name = f"{folder}/{secrets.randbelow(SHARDS)}/{spared_by}-{label}-{incarnation}{secrets.token_hex(8)}"
     mark, marking_as = _mark_name(folder, incarnation, 0), (incarnation, settings())
 
     def upload(backend: Storage) -> str:

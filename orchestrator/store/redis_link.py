@@ -3,7 +3,6 @@
 import logging
 import os
 import secrets
-import threading
 import time
 from collections.abc import Callable
 from functools import cache
@@ -16,7 +15,7 @@ from redis.exceptions import OutOfMemoryError
 from redis.retry import Retry
 
 from locking import Alarms, Client, Entry, Gate, LeaseLock, Roster
-from orchestrator import redis_address
+from orchestrator import background, redis_address
 from orchestrator.conf import settings
 
 logger = logging.getLogger(__name__)
@@ -70,7 +69,7 @@ class Link:
             was_known, self._probing_in = self._probing_in == os.getpid(), os.getpid()
             if not was_known:
                 logger.warning("Redis is away (%s). Work is kept in PostgreSQL and resumes when it is back.", error)
-                threading.Thread(target=self._probe, name="orchestrator-redis-probe", daemon=True).start()
+                background.start("redis-probe", self._probe)
             return None
 
     def prove(self) -> bool:

@@ -23,7 +23,8 @@ Text = TypeVar("Text", str, str | None)
 ENCRYPTED, IN_A_FILE, ESCAPED = "~e:", "~f:", "~p:"
 HEAD = re.compile(r"(~[efp]:)([0-9]{1,10}):([0-9a-f]{8}|):")
 FILE_NAME = re.compile(
-    r".*/(?P<transaction>[0-9]+)-(?P<size>[0-9]+)-(?P<key>[0-9a-f]*)-(?P<writer>[0-9a-f]{8})[0-9a-f]{16}"
+    r".*/(?P<transaction>[0-9]+)(?:\.(?P<fence>[0-9]+))?-(?P<size>[0-9]+)-(?P<key>[0-9a-f]*)"
+    r"-(?P<writer>[0-9a-f]{8})[0-9a-f]{16}"
 )
 LARGE = 512 * 1024
 
@@ -37,18 +38,18 @@ def seal(text: Text) -> Text:
     return f"{ESCAPED}{len(text)}::{text}" if HEAD.match(text) else text
 
 
-def seal_payload(text: Text) -> Text:
-    """For the columns in `models.FILE_COLUMNS`, and inside `writing`."""
-    if not (text and _is_large(text) and database.in_transaction()):
+def seal_payload(text: Text, fence: int | None = None) -> Text:
+    """For the columns in `models.FILE_COLUMNS`. Call it inside `writing`, or for the open attempt with this fence."""
+    if not (text and is_for_a_file(text) and (fence or database.in_transaction())):
         return seal(text)
     plain, key = text.encode(errors="surrogatepass"), next(iter(cipher.keys()), None)
-    path = files.save(key.encrypt(plain) if key else plain, f"{len(plain)}-{key.id if key else ''}")
+    path = files.save(key.encrypt(plain) if key else plain, f"{len(plain)}-{key.id if key else ''}", fence)
     return (path and reference_to(path)) or seal(text)
 
 
 def writing(texts: Iterable[str | None]) -> AbstractContextManager[None]:
     """A file is safe from the sweep for orphans only while the transaction that it is named after lasts."""
-    needs_one = settings().payload_storage and any(map(_is_large, texts)) and not database.in_transaction()
+    needs_one = settings().payload_storage and any(map(is_for_a_file, texts)) and not database.in_transaction()
     return database.own_transaction() if needs_one else nullcontext()
 
 
@@ -87,5 +88,13 @@ def reference_to(path: str) -> str | None:
     return f"{IN_A_FILE}{name['size']}:{name['key']}:{path}" if name else None
 
 
-def _is_large(text: str | None) -> bool:
+def size_of(sealed: str) -> int:
+    return int(head[2]) if (head := HEAD.match(sealed)) else len(sealed)
+
+
+def is_in_a_file(sealed: str) -> bool:
+    return sealed.startswith(IN_A_FILE)
+
+
+def is_for_a_file(text: str | None) -> bool:
     return len(text or "") > LARGE and settings().payload_storage is not None

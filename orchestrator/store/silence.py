@@ -16,6 +16,7 @@ from typing import Any
 import psycopg
 from django.db import connections
 
+from orchestrator import background
 from orchestrator.conf import settings
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ watches_every_wait = False
 last_cut_at = float("-inf")
 """On the monotonic clock. A connection that has been idle since before then is likely to be mute too."""
 _waits: set["Wait"] = set()
-_watchers: dict[int, threading.Thread] = {}
+_watchers: dict[int, object] = {}
 
 
 class Wait:
@@ -74,10 +75,9 @@ def watch_statement(execute: Callable[..., Any], sql: Any, parameters: Any, many
 
 
 def _start_watcher() -> None:
-    watcher = threading.Thread(target=_watch, name="orchestrator-silence", daemon=True)
-    if _watchers.setdefault(os.getpid(), watcher) is watcher:
+    if _watchers.setdefault(os.getpid(), own := object()) is own:
         with suppress(RuntimeError):  # no room for a thread, which must not cost the statement
-            watcher.start()
+            background.start("silence", _watch)
 
 
 def _watch() -> None:

@@ -1,16 +1,15 @@
 """Calls PAYLOAD_STORAGE under a deadline of our own, whatever timeouts its backend has."""
 
 import os
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextvars import Context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from django.core.files.storage import Storage, storages
 
+from orchestrator import background
 from orchestrator.conf import settings
 
 T = TypeVar("T")
@@ -50,8 +49,7 @@ def _free_thread() -> Calls:
         return _idle.pop()
     except IndexError:
         calls: Calls = SimpleQueue()
-        thread = threading.Thread(target=_serve, args=[calls], name="orchestrator-storage", daemon=True)
-        Context().run(thread.start)  # it belongs to no attempt
+        background.start("storage", lambda: _serve(calls))
         return calls
 
 

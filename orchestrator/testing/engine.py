@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import Context
 from datetime import datetime, timedelta
-from typing import Any, Self
+from threading import current_thread, main_thread
+from typing import Any, Self, cast
 from unittest import mock
 from uuid import UUID
 
@@ -25,9 +27,10 @@ from orchestrator.models.process import DECIDABLE, IS_HELD_BACK
 from orchestrator.models.work import MAY_EXPIRE
 from orchestrator.processes.decide.cache import Cache
 from orchestrator.processes.decide.decider import Decider
-from orchestrator.runner.attempt import Visit
-from orchestrator.runner.room import Defaults
-from orchestrator.runner.supervision import Supervision
+from orchestrator.runner.attempt import Attempt, Host
+from orchestrator.runner.executors.main_thread import MainThread
+from orchestrator.runner.isolation.baseline import Baseline
+from orchestrator.runner.slot import Slot
 from orchestrator.scheduler import debounced_calls, due_tasks, expired_work, total_timeouts
 from orchestrator.scheduler.cycles import break_a_cycle
 from orchestrator.store import database, redis_link
@@ -42,7 +45,7 @@ class Inline:
         self.decider = Decider(Cache(most_processes=0))
         self._clock = clock.TestClock()
         self._patches = ExitStack()
-        self._outset = transactions.Outset()
+        self._state_at_entry = transactions.StateAtEntry()
         self._noticed: set[UUID] = set()
         self._turns: dict[tuple[str, int, str | None], float] = {}
 
@@ -153,10 +156,13 @@ class Inline:
 
     def _run(self, job: Job) -> None:
         definition = registry.known(job.name) or registry.named(job.name)
-        with self._outset.as_on_a_worker():
-            visit = Visit(definition, job, Supervision(), Defaults(owns_program=False))
-            ending = visit.run()
-            visit.tell(ending, exchange([ending]).ended[0])
+        with self._state_at_entry.as_on_a_worker():
+            host, slot = Host(), Slot()
+            host.baseline = Baseline(Context(), with_signals=current_thread() is main_thread(), with_caches=True)
+            slot.begin(job, 0)
+            executor = cast(MainThread, Attempt(job, definition, slot, host, MainThread).executor)
+            ending = executor.run()
+            executor.tell(ending, exchange([ending]).ended[0])
 
     def _next_moments(self) -> list[datetime]:
         upcoming = (

@@ -12,7 +12,8 @@ import psycopg
 from django.db import connections
 from django.db.backends.postgresql.base import DatabaseWrapper
 
-from orchestrator.runner import sessions, thread_locals
+from orchestrator.runner.isolation import connections as loans
+from orchestrator.runner.isolation import locals
 
 BEGIN = "SAVEPOINT body"
 COMMIT = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; RELEASE body"
@@ -22,18 +23,17 @@ SESSION_SETTINGS = "SELECT name, setting FROM pg_settings WHERE source = 'sessio
 DJANGOS_OWN = {*vars(DatabaseWrapper({})), *dir(DatabaseWrapper), "isolation_level"}
 
 
-class Outset:
+class StateAtEntry:
     """The state in which a test entered `inline()`. Bodies find that, and not what the test has set since."""
 
     def __init__(self) -> None:
-        self._thread_locals = thread_locals.snapshot()
+        self._thread_locals = locals.take_as_defaults()
         self._attributes = {wrapper.alias: _added_to(wrapper) for wrapper in connections.all()}
 
     @contextmanager
     def as_on_a_worker(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.callback(thread_locals.restore, thread_locals.snapshot())
-            thread_locals.restore(self._thread_locals)
+            stack.callback(self._thread_locals.put_in, self._thread_locals.take_out())
             for wrapper in connections.all(initialized_only=True):
                 if isinstance(wrapper.connection, psycopg.Connection):
                     stack.enter_context(self._session_set_aside(wrapper))
@@ -45,7 +45,7 @@ class Outset:
         try:
             with _Savepoints(wrapper).installed() if wrapper.in_atomic_block else nullcontext():
                 _replace_added(wrapper, self._attributes.get(wrapper.alias, attributes))
-                sessions.start_afresh(wrapper)
+                loans.start_afresh(wrapper)
                 yield
                 wrapper.ensure_connection()
             for setting in settings:
@@ -116,7 +116,7 @@ class _Savepoints:
 
     def _close(self) -> None:
         self._end(ROLLBACK)
-        self._send(sessions.RESET)
+        self._send(loans.RESET)
 
     def _send(self, statements: str) -> None:
         with self._wrapper.wrap_database_errors:

@@ -20,15 +20,16 @@ from opentelemetry import trace
 
 import orchestrator
 from orchestrator import Permanent, PollAgain, current, signals, task
-from orchestrator.worker import child
-from tests.app import chaos, flow, ordinary, private, processes, remote, rooms, shared, unruly  # noqa: F401 - workers load only this module
+from tests.app import chaos, flow, ordinary, private, processes, remote, rooms, scenes, shared, unruly  # noqa: F401 - workers load only this module
 from tests.app.models import Entry
 from tests.released import work as released  # noqa: F401
 from tests.support import journal
 
 THREADS = ThreadPoolExecutor(1)
 if os.environ.get("TEST_ENDLESS_TURN"):
-    child.Child._may_go_on = lambda self: self._supervised.may_work()
+    from orchestrator.worker.hosts import child
+
+    child.Child._may_go_on = lambda self: self.may_work()
 
 
 def note_start(tag, **details):

@@ -20,8 +20,8 @@ class Migration(LiveMigration):
     operations = [migrations.AddField(model, "novelty", models.TextField(null=True)) for model in ("task", "attempt")]
 """
 CHANGES = {
-    "orchestrator/engine/sql/start.sql": ("task.failures));", "task.failures, 'novel'));"),
-    "orchestrator/engine/exchange.py": ("    failures: int\n", "    failures: int\n    novelty: str\n"),
+    "orchestrator/engine/sql/start.sql": ("task.retries));", "task.retries, 'novel'));"),
+    "orchestrator/engine/exchange.py": ("    retries: int\n", "    retries: int\n    novelty: str\n"),
     "locking/gate.py": ('"label": entry.label,', '"label": entry.label, "novelty": 1,'),
     "locking/lua/pick.lua": ("return reply(picks)", "local novelty = picks\nreturn reply(novelty)"),
     "orchestrator/worker/supervise/bookkeeper.py": ("    renewals: int\n", "    renewals: int\n    novelty: int = 0\n"),

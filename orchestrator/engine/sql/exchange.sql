@@ -6,7 +6,7 @@
 -- statement up than on a row. Those writes find their rows by `= ANY`: a join by `=` could be planned, while a table is
 -- empty, as a scan of all of it. The two functions' `changes` are rows of tasks with only the columns that are written below.
 CREATE FUNCTION orchestrator_exchange(
-    _endings jsonb, _picks bigint[], _lease bigint, _request bigint, _pid integer
+    _endings jsonb, _picks bigint[], _lease bigint, _request bigint, _pid integer, _room bigint
 ) RETURNS json[] LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET lock_timeout = '500ms' AS $$
@@ -24,7 +24,7 @@ BEGIN
         free_slots = free_slots - finished.locked;
     END IF;
     IF cardinality(_picks) > 0 THEN
-        started = orchestrator_start(_picks, free_slots, _lease, _request, _pid);
+        started = orchestrator_start(_picks, free_slots, _lease, _request, _pid, _room);
         verdicts = verdicts || started.verdicts;
         changes = changes || started.changes;
     END IF;

@@ -1,7 +1,7 @@
 -- PostgreSQL's check of picks. For each it starts an attempt of the ticket's task, grants its hold, or says why not.
 -- It runs under the settings of `exchange`.
 CREATE FUNCTION orchestrator_start(
-    _picks bigint[], _free_slots integer, _lease bigint, _request bigint, _pid integer,
+    _picks bigint[], _free_slots integer, _lease bigint, _request bigint, _pid integer, _room bigint,
     OUT verdicts json[], OUT changes orchestrator_task[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -12,6 +12,7 @@ DECLARE
     new orchestrator_task;
     hold record;
     has_locked_rates boolean = cardinality(_picks) = 1;
+    room_left bigint = _room;
     blockers bigint[];
     come_back timestamptz;
     line text;
@@ -19,15 +20,33 @@ DECLARE
 BEGIN
     -- After a restart, a worker must renew before it starts anything, and so learn what has been lost. Until it is
     -- cleared for the era, it starts nothing that takes resources, is debounced or stands inside a hold.
-    SELECT w.name, w.era = e.number AS is_cleared, e.fence_base, NULL::uuid AS last_parent, false AS is_paused, locked
+    SELECT w.name, w.era = e.number AS is_cleared, e.fence_base, NULL::uuid AS last_parent, false AS is_paused, tasks.*
     INTO lease FROM (
-        SELECT ARRAY(
-            SELECT id FROM orchestrator_task
+        SELECT coalesce(array_agg(id), '{}') AS locked, sum(size) AS size FROM (
+            SELECT id, orchestrator_size(arguments) AS size FROM orchestrator_task
             WHERE id = ANY (ARRAY(SELECT owner_id FROM orchestrator_ticket WHERE number = ANY (_picks)))
-            FOR NO KEY UPDATE SKIP LOCKED) AS locked) tasks
+            FOR NO KEY UPDATE SKIP LOCKED) found) tasks
     LEFT JOIN orchestrator_worker w ON w.id = _lease AND NOT w.expired AND w.server = orchestrator_server()
     LEFT JOIN orchestrator_era e ON e.id = 1;
     new.state = 'running';
+
+    -- Leave out the large arguments for which there is no room, before the loop below reads whole rows.
+    IF lease.size > _room THEN
+        FOR pick IN
+            SELECT wanted.number, k.holding, orchestrator_size((SELECT arguments FROM orchestrator_task WHERE id = k.owner_id)) AS size
+            FROM unnest(_picks) WITH ORDINALITY wanted(number, turn) JOIN orchestrator_ticket k ON k.number = ANY (ARRAY[wanted.number])
+            ORDER BY turn
+        LOOP
+            CONTINUE WHEN pick.size IS NULL OR pick.size < 16000;
+            IF room_left <= 0 THEN
+                _picks = array_remove(_picks, pick.number);
+                verdicts = verdicts || json_build_object(
+                    'ticket', pick.number, 'line', CASE WHEN pick.holding THEN 'holding' ELSE 'waiting' END,
+                    'delay', CASE WHEN _room > 0 THEN 0 ELSE 0.5 + random() END);
+            END IF;
+            room_left = room_left - pick.size;
+        END LOOP;
+    END IF;
 
     -- A statement of its own, which sees whatever had committed before those locks were taken.
     FOR pick IN
@@ -163,7 +182,7 @@ BEGIN
             task.id, new.fence, pick.number, _lease, new.attempts, task.name, task.queue, task.parent_id, task.arguments,
             task.by_position, task.captured, task.labels, task.atomic, task.timeout, task.heartbeat_timeout,
             task.total_timeout, date_part('epoch', new.deadline - new.started_at), task.resource_keys IS NOT NULL,
-            task.scheduled_for, task.failures));
+            task.scheduled_for, task.failures, task.retries));
     END LOOP;
 
     IF tickets IS NOT NULL THEN

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.engine import endings, enqueue, news
 from orchestrator.engine.endings import cause_of
-from orchestrator.engine.exchange import Job, unsealed
+from orchestrator.engine.exchange import Job
 from orchestrator.errors import StaleWrite
 from orchestrator.models import Context, State, Step
 from orchestrator.processes.control import conclusion, grants, refresh, stalls, stopping
@@ -40,7 +40,7 @@ def commit(
         if started:
             stored[0][0].append(True)  # its entry is a holder's
         enqueue.follow_up(*stored[:2])
-        job = next(iter(unsealed([Job(*started)])), None) if started else None
+        job = Job(*started) if started else None
     else:
         with database.own_transaction():
             due_in = _guarded("commit", snapshot, json.dumps(_changes(snapshot, findings)))

@@ -12,6 +12,7 @@ from celery import Celery
 from celery.events import get_exchange
 from kombu import Producer
 
+from orchestrator import background
 from orchestrator.engine.exchange import Job, Verdict
 from orchestrator.models import State
 from orchestrator.store.redis_link import link
@@ -89,7 +90,7 @@ class Events:
         self._producer = None
         self._pid = os.getpid()
         with suppress(RuntimeError):  # no room for a thread, which must not cost an attempt
-            threading.Thread(target=self._keep_sending, name="orchestrator-events", daemon=True).start()
+            background.start("events", self._keep_sending)
 
     def _keep_sending(self) -> None:
         while self._waiting.wait():

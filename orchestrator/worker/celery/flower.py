@@ -9,16 +9,14 @@ from django.core.exceptions import ImproperlyConfigured
 from flower import command
 from flower.app import Flower
 from flower.urls import settings
-from flower.views.monitor import Metrics
 from tornado.options import options
-from tornado.web import authenticated
 
-from orchestrator.worker.celery import host
+from orchestrator.patches import celery_signals, flower_metrics
 from orchestrator.worker.celery.app import make_app
 
 
 def run_flower(address: str, port: int) -> None:
-    host.shut_out()
+    celery_signals.shut_out()
     os.environ.pop("FLOWER_PORT", None)  # Kubernetes sets it to a URL if a service has that name
     command.apply_env_options()
     logins = [login.partition(":") for login in options.basic_auth or []]
@@ -27,7 +25,7 @@ def run_flower(address: str, port: int) -> None:
     options.address, options.port = address, port
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # it warns whenever no worker is up yet
     options.enable_events = False  # attempts always send theirs
-    Metrics.get = authenticated(Metrics.get)  # Flower leaves this page open
+    flower_metrics.install()
     command.extract_settings()
     command.setup_logging()
 

@@ -12,11 +12,11 @@ from orchestrator.engine.leases import Lease, Renewal
 from orchestrator.line import gate
 from orchestrator.models import Worker
 from orchestrator.processes.control import stalls
-from orchestrator.runner.courier import Courier
+from orchestrator.runner.notifier import Notifier
 from orchestrator.store.redis_link import link
 from orchestrator.worker.supervise.board import Board
 from orchestrator.worker.supervise.renewer import Renewer
-from orchestrator.worker.supervise.watch import Watch
+from orchestrator.worker.supervise.watchdog import Watchdog
 
 # Should Redis have lost the roster too, this is the time that the other workers have to notice a new era.
 TIME_TO_NOTICE = 3.0
@@ -32,12 +32,12 @@ class Standing(NamedTuple):
 
 
 class Bookkeeper:
-    def __init__(self, board: Board, watch: Watch, lease: Lease, renewer: Renewer, courier: Courier) -> None:
+    def __init__(self, board: Board, watchdog: Watchdog, lease: Lease, renewer: Renewer, notifier: Notifier) -> None:
         self._board = board
-        self._watch = watch
+        self._watchdog = watchdog
         self._lease = lease
         self._renewer = renewer
-        self._courier = courier
+        self._notifier = notifier
         self._standing, self._era_began = Standing(0, 0, 0, 0), -TIME_TO_NOTICE
 
     def keep(self) -> None:
@@ -46,11 +46,11 @@ class Bookkeeper:
             self._answer_roll_call(self._renewer.latest)
             self.end_abandoned()
         self._look_after_decisions()
-        if self._board.slots.io:
+        if self._board.plan.io_slots:
             self._look_for_io_bound_tasks()
 
     def _look_after_decisions(self) -> None:
-        redis, crashes = link(), self._watch.crashes
+        redis, crashes = link(), self._watchdog.crashes
         # A child that is stuck cannot renew its lock, and the next child would get stuck on the same process.
         slow = [post.process.decode() for post in self._board.taken() if time.monotonic() > post.deciding_since + 1]
         for id in filter(None, [*slow, *(crash.process for crash in list(crashes))]):
@@ -63,7 +63,7 @@ class Bookkeeper:
             wakeups.wake_processes({id: 0})
 
     def end_abandoned(self) -> None:
-        self._courier.recover(self._renewer.abandoned)
+        self._notifier.recover(self._renewer.abandoned)
 
     def _look_for_io_bound_tasks(self) -> None:
         served, wanted = self._lease.worker["queues"], 0
@@ -75,7 +75,7 @@ class Bookkeeper:
     def _answer_roll_call(self, renewal: Renewal) -> None:
         """A restore or a failover may have lost a start. No resource is taken until every such body is dead."""
         board, lease, now = self._board, self._lease, time.monotonic()
-        has_forgotten = any(slot.in_body and slot.fence in self._watch.forgotten for slot in board.attempts())
+        has_forgotten = any(slot.is_supervised and slot.fence in self._watchdog.forgotten for slot in board.attempts())
         if not (has_forgotten or any(map(board.is_overstaying, board.taken()))):
             if renewal.era != self._standing.era:
                 self._era_began = now - max(renewal.age_of_era or 0, 0)
@@ -93,4 +93,4 @@ class Bookkeeper:
                 lease.cleared_for = renewal.era, renewal.server
             else:
                 lease.knows_of_loss = True
-            self._watch.renew_now.set()
+            self._watchdog.renew_now.set()

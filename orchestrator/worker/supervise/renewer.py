@@ -15,7 +15,7 @@ from orchestrator.engine.endings import Ending
 from orchestrator.engine.leases import Heartbeat, Lease, Renewal
 from orchestrator.store import functions
 from orchestrator.worker.supervise.board import Board
-from orchestrator.worker.supervise.watch import SHARE_OF_TIME, Sighting, Watch
+from orchestrator.worker.supervise.watchdog import SHARE_OF_TIME, Sighting, Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,13 @@ BUSY_EVERY = 0.2
 
 
 class Renewer:
-    def __init__(self, board: Board, watch: Watch, lease: Lease) -> None:
+    def __init__(self, board: Board, watchdog: Watchdog, lease: Lease) -> None:
         self.latest: Renewal | None = None
         self.abandoned: list[Ending] = []
         """For the attempts that PostgreSQL calls running, and no child accounts for."""
         self.has_renewed = threading.Event()
         self._board = board
-        self._watch = watch
+        self._watchdog = watchdog
         self._lease = lease
         self._idle_every = min(lease.length / 8, 2)
         # Bodies are killed this long after the last good renewal was sent, which is before any sweeper ends the lease.
@@ -40,11 +40,11 @@ class Renewer:
         self._due = 0.0
 
     def keep(self) -> None:
-        is_asked = self._watch.renew_now.wait(min(self._busy_every, self._idle_every))
-        self._watch.renew_now.clear()
-        is_sharing = self._lease.io_busy or any(post.running for post in self._board.shared_posts)
+        is_asked = self._watchdog.renew_now.wait(min(self._busy_every, self._idle_every))
+        self._watchdog.renew_now.clear()
+        is_running = self._lease.io_busy or any(post.running for post in self._board.posts)
         is_uncleared = self.latest and self.latest[1:3] != self._lease.cleared_for
-        is_busy = self._watch.sightings or self._unaccounted or is_sharing or is_uncleared
+        is_busy = self._watchdog.sightings or self._unaccounted or is_running or is_uncleared
         if is_asked or is_busy or time.monotonic() >= self._due:
             self._due = 0  # so that it is tried again if it fails
             began = time.thread_time()
@@ -57,13 +57,13 @@ class Renewer:
             self._due = time.monotonic() + self._idle_every * bool(self._board.lease())
 
     def renew(self) -> None:
-        board, watch, lease, sent = self._board, self._watch, self._lease, time.monotonic()
+        board, watchdog, lease, sent = self._board, self._watchdog, self._lease, time.monotonic()
         if lease.renewals and not board.lease():
             logger.error("The lease ran out, so any running bodies were killed. Taking a new one.")
             board.header.lease_id = 0
             lease.replace()
-        in_bodies = {slot.fence for slot in board.attempts() if slot.in_body}
-        sightings = dict(watch.sightings)
+        in_bodies = {slot.fence for slot in board.attempts() if slot.is_supervised}
+        sightings = dict(watchdog.sightings)
         lease.draining = board.header.draining
         lease.highest_fence = max(post.highest_fence for post in board.posts)
         shared = board.shared_processes()
@@ -78,11 +78,11 @@ class Renewer:
         elif lease.renewals == 1 or board.lease():
             board.header.lease_ends = sent + self._relied_on
             board.header.lease_id = lease.id
-        watch.orders, watch.forgotten = renewal.orders, in_bodies - renewal.orders.keys()
+        watchdog.orders, watchdog.forgotten = renewal.orders, in_bodies - renewal.orders.keys()
         self._reported = {fence: each for fence, each in sightings.items() if each.is_worth_storing}
         self._find_abandoned(renewal, sightings)
         for fence in sightings.keys() - renewal.orders.keys():
-            watch.sightings.pop(fence, None)
+            watchdog.sightings.pop(fence, None)
         self.latest = renewal
         self.has_renewed.set()
 
@@ -93,7 +93,7 @@ class Renewer:
             if not self._board.header.is_too_old:
                 logger.critical("%s", error)
                 self._board.header.is_too_old = True
-                os.kill(self._board.worker_pid, signal.SIGQUIT)
+                os.kill(self._board.header.worker_pid, signal.SIGQUIT)
 
     def _heartbeats(self, sightings: dict[int, Sighting], now: float) -> dict[int, Heartbeat | None]:
         news: dict[int, Heartbeat | None] = dict.fromkeys(self._reported.keys() - sightings.keys())
@@ -114,7 +114,7 @@ class Renewer:
         abandoned = []
         for order in unaccounted:
             sighting = sightings.get(order.fence)
-            if self._watch.sightings.get(order.fence) != sighting:
+            if self._watchdog.sightings.get(order.fence) != sighting:
                 continue  # its child has died during this renewal, and the next must first store which sessions it had
             if sighting and sighting.ending:
                 abandoned.append(

@@ -1,18 +1,14 @@
-"""The worker's side of the supervision: it starts the supervisor, and stands in if that fails."""
+"""The worker's side of the supervision: it stands in if the supervisor fails."""
 
 import logging
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import connections
-
-from orchestrator.engine.exchange import Verdict
+from orchestrator import background
 from orchestrator.worker.supervise import groups
-from orchestrator.worker.supervise.board import Board, Slots
-from orchestrator.worker.supervise.supervisor import supervise
+from orchestrator.worker.supervise.board import Board
 
 logger = logging.getLogger(__name__)
 
@@ -20,25 +16,10 @@ LOOK_EVERY = 0.1
 
 
 @contextmanager
-def under_a_supervisor(
-    name: str, queues: Sequence[str], slots: Slots, on_end: Callable[[Verdict], None], before_exit: Callable[[], None]
-) -> Iterator[Board]:
-    board = Board(slots)
-    connections.close_all()
-    supervisor_pid = os.fork()
-    if supervisor_pid == 0:
-        try:
-            supervise(board, name, queues, on_end)
-            before_exit()
-        except BaseException:
-            logger.exception("The supervisor failed.")
-        finally:
-            os._exit(0)
-
-    standby = threading.Thread(target=_stand_by, args=(board, supervisor_pid), name="orchestrator-standby", daemon=True)
-    standby.start()
+def standing_by(board: Board, supervisor_pid: int) -> Iterator[None]:
+    standby = background.start("standby", lambda: _stand_by(board, supervisor_pid))
     try:
-        yield board
+        yield
     finally:
         board.header.closing = True
         standby.join()

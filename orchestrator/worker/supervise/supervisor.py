@@ -2,26 +2,26 @@
 
 import logging
 import os
-import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from django.db import Error
 
+from orchestrator import background
 from orchestrator.conf import settings
 from orchestrator.definitions import registry, versions
 from orchestrator.engine import leases
 from orchestrator.engine.exchange import Verdict
 from orchestrator.engine.leases import Lease
-from orchestrator.runner.courier import Courier
+from orchestrator.runner.notifier import Notifier
 from orchestrator.store import database
 from orchestrator.store.redis_link import link
 from orchestrator.worker.supervise.board import Board
 from orchestrator.worker.supervise.bookkeeper import Bookkeeper
 from orchestrator.worker.supervise.renewer import Renewer
-from orchestrator.worker.supervise.watch import Watch
+from orchestrator.worker.supervise.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -30,25 +30,25 @@ RETRY_EVERY = 0.2
 TIME_TO_CLOSE = 5.0
 
 
-def supervise(board: Board, name: str, queues: Sequence[str], on_end: Callable[[Verdict], None]) -> None:
+def supervise(board: Board, on_end: Callable[[Verdict], None]) -> None:
     """Runs until the worker closes or dies."""
-    # Signals meant for the worker must leave us to see it out.
-    os.setpgid(0, 0)
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)
-
+    plan = board.plan
     description = {
-        "name": name,
-        "queues": list(queues),
-        "slots": board.slots.children,
-        "io_slots": board.slots.io,
+        "name": plan.name,
+        "queues": list(plan.queues),
+        "slots": plan.children,
+        "io_slots": plan.io_slots,
         "names": registry.names(),
         "versions": versions.of_processes(),
         "token": board.token,
     }
-    watch, lease, courier = Watch(board, settings().stop_grace), Lease(description, settings().lease), Courier(on_end)
-    renewer = Renewer(board, watch, lease)
-    bookkeeper = Bookkeeper(board, watch, lease, renewer, courier)
+    watchdog, lease, notifier = (
+        Watchdog(board, settings().stop_grace),
+        Lease(description, settings().lease),
+        Notifier(on_end),
+    )
+    renewer = Renewer(board, watchdog, lease)
+    bookkeeper = Bookkeeper(board, watchdog, lease, renewer, notifier)
     closed = threading.Event()
 
     def close_books() -> None:
@@ -59,20 +59,20 @@ def supervise(board: Board, name: str, queues: Sequence[str], on_end: Callable[[
         bookkeeper.end_abandoned()
         leases.give_up(lease)
 
-    watch.renew_now.set()
+    watchdog.renew_now.set()
     renewing = _repeat("lease", renewer.keep, closed, None)
     bookkeeping = _repeat("bookkeeper", bookkeeper.keep, closed, close_books)
-    while os.getppid() == board.worker_pid and not board.header.closing:
-        watch.look()
+    while os.getppid() == board.header.worker_pid and not board.header.closing:
+        watchdog.look()
         time.sleep(LOOK_EVERY)
     while board.taken():
-        watch.look(kill_all=True)
+        watchdog.look(kill_all=True)
         time.sleep(0.01)
     closed.set()
-    watch.renew_now.set()
+    watchdog.renew_now.set()
     renewer.has_renewed.set()
     bookkeeping.join(TIME_TO_CLOSE)
-    courier.close(TIME_TO_CLOSE)
+    notifier.close(TIME_TO_CLOSE)
 
 
 def _repeat(
@@ -98,6 +98,4 @@ def _repeat(
             with suppress(Error):  # the lease then runs out by itself
                 last()
 
-    thread = threading.Thread(target=loop, name=f"orchestrator-{name}", daemon=True)
-    thread.start()
-    return thread
+    return background.start(name, loop)

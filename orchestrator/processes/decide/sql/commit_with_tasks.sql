@@ -13,7 +13,7 @@ BEGIN
     END IF;
     stored = orchestrator_enqueue(_tasks);
     IF _lease IS NOT NULL THEN
-        verdicts = orchestrator_exchange('[]', ARRAY[(stored #>> '{0,0,0}')::bigint], _lease, _request, _pid);
+        verdicts = orchestrator_exchange('[]', ARRAY[(stored #>> '{0,0,0}')::bigint], _lease, _request, _pid, NULL);
     END IF;
     RETURN json_build_array(due_in, stored, verdicts[1] -> 'job');
 END $$;

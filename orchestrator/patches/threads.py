@@ -1,0 +1,33 @@
+"""Tells which attempt starts a thread, or submits a job to a pool. Python has no hook for either."""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+Submit = Callable[[Callable[[], Any]], Future[Any]]
+
+
+def install(
+    before_start: Callable[[threading.Thread], None], submit_through: Callable[[Submit, Callable[[], Any]], Future[Any]]
+) -> None:
+    start = threading.Thread.start
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
+
+    @functools.wraps(start)
+    def start_thread(thread: threading.Thread) -> None:
+        before_start(thread)
+        start(thread)
+
+    @functools.wraps(submit)
+    def submit_job(pool: ThreadPoolExecutor, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return submit_through(functools.partial(submit, pool), functools.partial(job, *args, **kwargs))
+
+    threading.Thread.start = start_thread  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_job  # type: ignore[method-assign,assignment]
+
+
+def is_sentrys(thread: threading.Thread) -> bool:
+    """The SDK starts its threads inside whichever body first has an event, and not all of them have names."""
+    return str(getattr(getattr(thread, "_target", None), "__module__", "")).startswith("sentry_sdk.")

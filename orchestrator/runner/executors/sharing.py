@@ -1,0 +1,189 @@
+"""What the two executors of a shared process have in common: borrowed connections, and subprocesses told apart."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+import psutil
+
+from orchestrator.engine.endings import Ending
+from orchestrator.engine.exchange import Verdict
+from orchestrator.runner import receivers
+from orchestrator.runner.attempt import Attempt, Host
+from orchestrator.runner.executors.base import Executor, end_statements
+from orchestrator.runner.isolation import locals, subprocesses
+from orchestrator.runner.isolation.borrowing import Pool, Sessions
+from orchestrator.runner.thread_pool import ThreadPool
+
+T = TypeVar("T")
+
+
+class Monitor(Protocol):
+    def step(self, attempt: Attempt) -> None:
+        """The attempt has the event loop, until `stepped`."""
+
+    def stepped(self, attempt: Attempt) -> None: ...
+
+    def linger(self, attempt: Attempt, has_tasks: bool) -> None:
+        """The body has ended. Says whether asyncio tasks that it has left are still running."""
+
+
+class SharedHost(Host):
+    """What those executors need from their process."""
+
+    loop: asyncio.AbstractEventLoop
+    monitor: Monitor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.attempts: dict[int, Attempt] = {}
+        """By fence, from the start to the finish."""
+        self.threads, self.body_threads = ThreadPool(), ThreadPool()
+        self.strays: set[psutil.Process] = set()
+        """Subprocesses that no step of an attempt has started, such as adopted orphans."""
+
+    def share(self, connections: int) -> None:
+        """In the loop's thread, after the set-up."""
+        self.connections, self.loop_locals = Pool(connections), locals.of_this_thread()
+        self.loop_children = subprocesses.of_this_thread()
+        self.loop_children.new()
+        subprocesses.mark_environments(self.mark or "")
+
+    def hand_in(self, attempt: Attempt, ending: Ending) -> None:
+        raise NotImplementedError
+
+    def note_strays(self) -> None:
+        """In the loop's thread, between steps."""
+        if found := self.loop_children.new():
+            self.strays.update(found)
+
+    def wait_for_strays(self) -> None:
+        """From another thread. A loop that is blocked cannot say which of its new subprocesses are orphans."""
+        if self.loop_children.has_new():
+            self.loop.call_soon_threadsafe(self.note_strays)
+            self.loop.call_soon_threadsafe((are_noted := threading.Event()).set)
+            are_noted.wait(1)
+
+
+class Sharing(Executor):
+    sessions: Sessions | None = None
+    needs_permits = True
+    has_blocked = was_told_to_stop = False
+    excused = excused_silence = excused_heartbeat = 0.0
+    """The seconds for which neighbours have blocked the loop: in all, and since that heartbeat."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self.host: SharedHost = attempt.host  # type: ignore[assignment]
+        self.loop_locals: locals.Values = {}
+        self.subprocesses: list[psutil.Process] = []
+        self._sync_locals: locals.Values = {}
+        self._in_threads: dict[int, Any] = {}
+        """By id, the lists of children and the sessions of the threads that are at work for it."""
+
+    def tell(self, ending: Ending, verdict: Verdict) -> Future[Any] | None:
+        attempt = self.attempt
+
+        def call_receivers() -> None:
+            attempt.is_over = False
+            with self.in_this_thread():
+                attempt.context.copy().run(receivers.ended, ending, verdict)
+            self.close_sessions()
+            attempt.end_turn()
+
+        if receivers.is_worth_telling(verdict):
+            self.needs_permits = True
+            return self.host.threads.run(call_receivers)
+        attempt.close()
+        return None
+
+    @property
+    def keeps_a_connection(self) -> bool:  # type: ignore[override]
+        return bool(self.sessions and self.sessions.keep_a_connection)
+
+    def own_sessions(self) -> Sessions:
+        pool = self.host.connections
+        self.sessions = self.sessions or Sessions(pool, pool.permits if self.needs_permits else {})
+        return self.sessions
+
+    def close_sessions(self) -> None:
+        sessions, self.sessions = self.sessions, None
+        if sessions and sessions.end():
+            self.attempt.left_transaction_open = True
+
+    def cancel_statements(self) -> None:
+        for sessions in (self.sessions, *list(self._in_threads.values())):
+            for session in sessions if isinstance(sessions, Sessions) else ():
+                session.cancel()
+
+    @contextmanager
+    def in_this_thread(self) -> Iterator[None]:
+        """Gives a pool's thread the attempt's thread-locals and connections."""
+        thread_locals = locals.of_this_thread()
+        thread_locals.put_in(self.loop_locals | self._sync_locals)
+        try:
+            with self.noting_subprocesses(), self.own_sessions().in_use(may_wait=True):
+                yield
+        finally:
+            self._sync_locals = thread_locals.take_out()
+
+    @contextmanager
+    def with_sessions_of_its_own(self, *, may_wait: bool) -> Iterator[None]:
+        pool = self.host.connections
+        sessions = Sessions(pool, pool.reserve if self.keeps_a_connection else pool.permits)
+        self._in_threads[id(sessions)] = sessions
+        try:
+            with sessions.in_use(may_wait=may_wait):
+                yield
+        finally:
+            del self._in_threads[id(sessions)]
+            sessions.end()
+
+    def run_aside(self, call: Callable[[], T]) -> T:
+        with self.with_sessions_of_its_own(may_wait=True):
+            return call()
+
+    @contextmanager
+    def noting_subprocesses(self) -> Iterator[None]:
+        children = subprocesses.of_this_thread()
+        children.new()
+        self._in_threads[id(children)] = children
+        try:
+            yield
+        finally:
+            self._in_threads.pop(id(children), None)
+            self.subprocesses += children.new()
+
+    def may_have_subprocesses(self) -> bool:
+        for children in list(self._in_threads.values()) if self._in_threads else ():
+            self.subprocesses += children.new() if isinstance(children, subprocesses.ThreadChildren) else ()
+        return bool(self.subprocesses or self.attempt.has_marked or self.host.strays)
+
+    def kill_subprocesses(self) -> None:
+        """With their statements. It blocks."""
+        attempt, fence = self.attempt, self.attempt.job.fence
+        started, self.subprocesses = self.subprocesses, []
+        if subprocesses.kill_those_of(fence, [*started, *self._own_strays(started)]):
+            with self.with_sessions_of_its_own(may_wait=False):
+                end_statements(f"{attempt.host.mark} {fence}", fence)
+
+    def _own_strays(self, started: list[psutil.Process]) -> list[psutil.Process]:
+        """One that may be a neighbour's is spared only by an attempt that gives no cause to think it its own."""
+        attempt, strays = self.attempt, self.host.strays
+        others = [
+            each.slot.started for each in list(self.host.attempts.values()) if not (each is attempt or each.is_over)
+        ]
+        is_likely = attempt.is_interrupted or any(subprocesses.mark_of(each) is None for each in started)
+        own = []
+        for stray in list(strays):
+            born_at = subprocesses.birth_of(stray)
+            if born_at is None or subprocesses.mark_of(stray):
+                strays.discard(stray)
+            elif born_at >= attempt.slot.started - subprocesses.TICK and (
+                is_likely or born_at < min(others, default=float("inf"))
+            ):
+                own.append(stray)
+        return own
