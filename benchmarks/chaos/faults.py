@@ -18,9 +18,10 @@ LEASE = 3
 
 
 class Faults:
-    def __init__(self, cluster, rng, move_clock, enqueueing):
+    def __init__(self, cluster, rng, move_clock, enqueueing, storage):
         cluster.options.update(LEASE=LEASE, SWEEP_INTERVAL=0.5, STOP_GRACE=0.3)
         self.cluster, self.rng, self.move_clock, self.enqueueing = cluster, rng, move_clock, enqueueing
+        self.storage = storage
         self.lapses, self.canceled, self.told_to_stop = [], set(), []
         self.proxy = DatabaseProxy(cluster.stack.postgresql)
         self.workers, self.schedulers = [None] * 3, [None] * 2
@@ -34,7 +35,8 @@ class Faults:
                 self.workers[index] = self.cluster.worker(slots=3, name=f"chaos{index}", wait=False, **route)
         for index, scheduler in enumerate(self.schedulers):
             if scheduler is None or scheduler.process.poll() is not None:
-                self.schedulers[index] = self.cluster.scheduler()
+                route = {"DATABASE_URL": self.proxy.url} if index == 0 else {}
+                self.schedulers[index] = self.cluster.scheduler(**route)
 
     def a_worker(self):
         while not (
@@ -95,6 +97,14 @@ class Faults:
     def cut_worker_off_from_postgresql(self):
         with self.proxy.cut():
             time.sleep(self.rng.choice([0.5, LEASE + 1]))
+
+    def mute_the_proxy(self):
+        self.proxy.mute()
+        time.sleep(self.rng.uniform(0.2, 2))
+
+    def hang_the_storage(self):
+        with self.storage.hanging(*self.rng.sample(["save", "open", "delete", "listdir"], self.rng.randint(2, 4))):
+            time.sleep(self.rng.choice([1, 7]))
 
     def flush_redis(self):
         self.cluster.redis.flushall()
@@ -160,5 +170,5 @@ class Faults:
         kill_scheduler, freeze_worker_past_its_lease, cut_worker_off_from_postgresql, flush_redis, restart_redis,
         restore_redis, freeze_redis, restart_postgresql, crash_postgresql, cancel_running_tasks,
         make_postgresql_read_only, make_postgresql_serializable, move_clock_ahead, lose_an_answer, fill_redis,
-        restore_postgresql, fail_over_to_a_lagging_replica,
+        restore_postgresql, fail_over_to_a_lagging_replica, mute_the_proxy, hang_the_storage,
     )  # fmt: skip

@@ -8,7 +8,7 @@ from django.db import Error, connection, connections
 
 from benchmarks.chaos import checker
 from benchmarks.chaos.faults import Faults
-from orchestrator import get
+from orchestrator import Unreadable, get
 from orchestrator.line import gate
 from orchestrator.models import Attempt, Process, Task
 from orchestrator.store import functions
@@ -17,6 +17,7 @@ from tests.app.models import Entry
 from tests.support import journal
 from tests.support.builds import later_build
 from tests.support.server_faults import movable_clock
+from tests.support.storages import LARGE, payload_storage
 
 RESOURCES = 60
 TASKS_PER_PROCESS = 40
@@ -45,7 +46,7 @@ class Producer(threading.Thread):
         super().__init__()
         self.rng, self.count = rng, count
         self.allowed, self.enqueueing = 0, threading.Lock()
-        self.limits, self.rated, self.expiring = {}, [], set()
+        self.limits, self.rated, self.expiring, self.large = {}, [], set(), []
         self.debounced, self.last_calls = {}, {}
         self.claims, self.ids, self.atomic, self.processes = {}, {}, set(), {}
 
@@ -92,9 +93,11 @@ class Producer(threading.Thread):
             expires=0.5 if tag in self.expiring else None,
         )
         seconds = rng.choices([0, 0.01, 0.05, 0.5], [50, 40, 9.5, 0.5])[0]
+        ballast = tag + LARGE if rng.random() < 0.02 else ""
+        self.large += [tag] * bool(ballast)
         caller_dies_after_commit = rng.random() < 0.01
         with mock.patch.object(gate, "enter") if caller_dies_after_commit else nullcontext():
-            self.ids[tag] = _insist(lambda: call.enqueue(tag, seconds, mischief, atomic)).id
+            self.ids[tag] = _insist(lambda: call.enqueue(tag, seconds, mischief, atomic, ballast)).id
         self.rated += [self.ids[tag]] if rate else []
 
     def call_debounced(self, tag):
@@ -121,16 +124,16 @@ def _insist(action):
 
 
 def run_chaos(cluster, seed, tasks, fault_count, *, without_check=False, upgrade=False):
-    with movable_clock(cluster.stack) as move_clock:
-        return _run(cluster, seed, tasks, fault_count, without_check, move_clock, upgrade)
+    with movable_clock(cluster.stack) as move_clock, payload_storage(cluster) as storage:
+        return _run(cluster, seed, tasks, fault_count, without_check, move_clock, storage, upgrade)
 
 
-def _run(cluster, seed, tasks, fault_count, without_check, move_clock, upgrade):
+def _run(cluster, seed, tasks, fault_count, without_check, move_clock, storage, upgrade):
     rng, began = random.Random(seed), time.monotonic()
     if without_check:
         connection.cursor().execute(NO_CHECK)
     producer = Producer(random.Random(seed), tasks)
-    faults = Faults(cluster, rng, move_clock, producer.enqueueing)
+    faults = Faults(cluster, rng, move_clock, producer.enqueueing, storage)
     plan = (list(Faults.KINDS) * fault_count)[:fault_count]
     rng.shuffle(plan)
     try:
@@ -184,10 +187,21 @@ def _run(cluster, seed, tasks, fault_count, without_check, move_clock, upgrade):
             "limits exceeded": checker.over_limits(producer.limits, spans),
             "rates exceeded": checker.over_rate([at.timestamp() for at in rated_starts], STARTS_A_SECOND),
             "doubled atomic writes": checker.wrong_writes(states, atomic, Entry.objects.values_list("text", flat=True)),
+            "large values lost": [
+                tag
+                for tag in producer.large
+                if states[tag] == "completed" and not _has_its_result(producer.ids[tag], tag)
+            ],
             "resources left held": cluster.leftovers(),
             "workers that hung": [each.output()[-300:] for each in faults.told_to_stop if each.process.poll() is None],
         },
     )
+
+
+def _has_its_result(id, tag):
+    with suppress(Unreadable):
+        return get(id).result() == tag + LARGE
+    return False
 
 
 def _settle(cluster, faults):

@@ -12,7 +12,7 @@ from tests.support import journal
 
 
 @task(retries=1000, backoff=0.01, crash_retries=1000)
-def chaotic(tag: str, seconds: float, mischief: str, writes: bool) -> None:
+def chaotic(tag: str, seconds: float, mischief: str, writes: bool, ballast: str = "") -> str:
     attempt = {"fence": current().fence, "child": os.getpid()}
 
     def work(seconds):
@@ -36,15 +36,16 @@ def chaotic(tag: str, seconds: float, mischief: str, writes: bool) -> None:
                 work(30)
     work(0 if mischief == "hang" else seconds)
     journal.note(tag, "end", **attempt)
+    return ballast
 
 
 @task(io_bound=True, retries=1000, backoff=0.01, crash_retries=1000)
-def chaotic_on_thread(tag: str, seconds: float, mischief: str, writes: bool) -> None:
-    chaotic.definition.function(tag, seconds, mischief.replace("subprocess", ""), writes)
+def chaotic_on_thread(tag: str, seconds: float, mischief: str, writes: bool, ballast: str = "") -> str:
+    return chaotic.definition.function(tag, seconds, mischief.replace("subprocess", ""), writes, ballast)
 
 
 @task(io_bound=True, retries=1000, backoff=0.01, crash_retries=1000)
-async def chaotic_on_loop(tag: str, seconds: float, mischief: str, writes: bool) -> None:
+async def chaotic_on_loop(tag: str, seconds: float, mischief: str, writes: bool, ballast: str = "") -> str:
     attempt = {"fence": current().fence, "child": os.getpid()}
 
     async def work(seconds):
@@ -63,6 +64,7 @@ async def chaotic_on_loop(tag: str, seconds: float, mischief: str, writes: bool)
                 await work(30)
     await work(0 if mischief == "hang" else seconds)
     journal.note(tag, "end", **attempt)
+    return ballast
 
 
 def _misbehave(mischief):
