@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo dev test test-matrix lint chaos bench lock
+.PHONY: demo dev test quick test-matrix lint chaos bench lock
 
 demo: $(READY)
 	$(BIN)/python -m tasks.demo
@@ -13,6 +13,9 @@ dev: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist loadfile
+
+quick: $(READY)
+	$(BIN)/pytest -n 3 --dist loadfile --quick -rfE
 
 test-matrix: $(READY)
 	$(BIN)/python -m tests.matrix

@@ -26,6 +26,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Skip each test at the point where it would start a role.")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_roles_if_quick(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("quick"):
+            patch.setattr(Cluster, "start", lambda *_, **__: pytest.skip("It starts a role."))
+        yield
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = (each for each in items if not each.get_closest_marker("starts_roles"))
+
+
 @pytest.fixture(scope="session")
 def stack():
     with Stack() as stack:

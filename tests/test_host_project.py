@@ -87,6 +87,7 @@ def installed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("alias", [None, "jobs"], ids=["as documented", "on an alias beside SQLite"])
+@pytest.mark.starts_roles
 def test_a_host_project(cluster, installed, tmp_path, alias):
     stack, project, port = cluster.stack, tmp_path / "project", free_port()
     connection.cursor().execute("CREATE DATABASE host")

@@ -67,6 +67,7 @@ def test_the_servers_take_no_port_and_let_no_other_user_in(stack):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.starts_roles
 def test_an_interrupted_run_leaves_nothing_running(project, how):
     with started(project, "run", "tasks.forever", until="at work") as (process, family, _):
         scratch = Path(next(each for each in family if "redis" in each.name() or "valkey" in each.name()).cwd()).parent
@@ -78,6 +79,7 @@ def test_an_interrupted_run_leaves_nothing_running(project, how):
     run("rm", "-rf", scratch)
 
 
+@pytest.mark.starts_roles
 def test_dev_serves_everything_avoids_taken_ports_and_keeps_its_data(project, stack):
     script = "import django; django.setup(); import orchestrator, sys; print(orchestrator.get(sys.argv[1]).result())"
     with ExitStack() as cleanup:
@@ -143,6 +145,7 @@ def test_without_the_local_extra_a_missing_server_names_the_remedy(monkeypatch, 
         programs.redis()
 
 
+@pytest.mark.starts_roles
 def test_the_demo_ends_with_who_waited_and_a_verified_index():
     output = run(sys.executable, "-m", "tasks.demo", check=True).stdout
     assert re.search(r"#\d sync django .* #\d sync django .* repo", output)

@@ -79,6 +79,7 @@ def test_what_a_body_leaves_on_the_loop_ends_with_it(slot):
     assert ordinary.nap.enqueue(0).result(60) != child
 
 
+@pytest.mark.starts_roles
 def test_a_subprocess_starts_as_under_a_service_manager_though_the_worker_has_a_terminal(cluster):
     master, terminal = pty.openpty()
 

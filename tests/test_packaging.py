@@ -36,6 +36,7 @@ def from_a_git_url(folder):
 
 
 @pytest.mark.parametrize(("source", "install"), [(from_a_wheel, install_alone), (from_a_git_url, install)])
+@pytest.mark.starts_roles
 def test_installed_elsewhere_it_runs_the_readmes_first_example(stack, tmp_path, source, install):
     if source is from_a_git_url and not shutil.which("git"):
         pytest.skip("git is not installed")
@@ -60,6 +61,7 @@ def test_compose_has_no_built_in_secret(missing):
     assert done.returncode and f"set {missing}" in done.stderr
 
 
+@pytest.mark.starts_roles
 def test_the_compose_files_commands_and_health_checks_work_natively(stack, empty, tmp_path):
     services = json.loads(compose_config(**SECRETS).stdout)["services"]
     assert set(services) == {"postgres", "redis", "migrate", "worker", "scheduler", "web", "flower"}

@@ -76,6 +76,7 @@ def in_project(empty, stack, tmp_path):
     connection.cursor().execute("DROP DATABASE schemas WITH (FORCE)")
 
 
+@pytest.mark.starts_roles
 def test_with_django_tenants(in_project):
     script = """
         from django_tenants.utils import schema_context
