@@ -25,6 +25,7 @@ from orchestrator.runner.executors.main_thread import MainThread
 from orchestrator.store.redis_link import link
 from orchestrator.worker import feed
 from orchestrator.worker.hosts import set_up
+from orchestrator.worker.hosts.pace import Pace
 from orchestrator.worker.hosts.supervised import LOOK_AROUND_EVERY, Observer, Supervised
 from orchestrator.worker.plan import Plan
 from orchestrator.worker.supervise.board import STOP_SIGNAL, Board
@@ -39,7 +40,9 @@ class Child(Supervised, Lookout):
         self._queues = feed.Queues()
         self._attempt: Attempt | None = None
         self._look_around_at = 0.0
-        self._has_more_ready = False
+        self._behind = 0
+        """How many were ready behind the last pick."""
+        self._pace = Pace(board.header)
         self._has_just_decided = True  # it may replace a child that a decision has killed
         self._decider = Decider(lookout=self, versions=versions.of_processes())
 
@@ -49,9 +52,10 @@ class Child(Supervised, Lookout):
         self._context_of_decisions = self.baseline.new_context()
         with tracing.muted():
             while not (self.board.header.draining or self.retiring_for):
-                job = self._wait_for_job()
-                while job:
-                    job = self._run(job)
+                if job := self._wait_for_job():
+                    while job := self._run(job):
+                        pass
+                    self._pace.nap()
                 self._be_idle()
         self._context_of_decisions.run(self._decider.finalize)
 
@@ -78,7 +82,7 @@ class Child(Supervised, Lookout):
         due = redis.tolerate(lambda: redis.decisions.take_due(int(decides))) if has_decisions else None
         self._has_just_decided = bool(due)
         if not due and self.may_work():
-            return self._go_on(self.feed.exchange([], self._noting_more(picks)), is_idle=None)
+            return self._go_on(self.feed.exchange([], self._noting_those_behind(picks)), is_idle=None)
         for pick in picks:
             gate.put_back(pick.number, holding=False)
         return self._decide(due or [], may_start=not picks)
@@ -90,15 +94,16 @@ class Child(Supervised, Lookout):
             return self._go_on(self.feed.finish(definition), is_idle=None)
         self._attempt = attempt = Attempt(job, definition, self._slot, self, MainThread)
         executor = cast(MainThread, attempt.executor)
+        self._pace.begin(self._behind)
         ending = executor.run()
         self._attempt = None
         self.retire_if_old()
 
         # With the next pick in hand, this finish and that start share a commit.
-        looks_ahead = (self._has_more_ready or job.process) and attempt.has_completed and self._may_go_on()
+        looks_ahead = (self._pace.end() or self._behind or job.process) and attempt.has_completed and self._may_go_on()
         looks_ahead = looks_ahead and not receivers.has_attempt_ended_receivers()
         picks = gate.pick(self._queues.in_turn(), leaving=[job.ticket]) if looks_ahead else []
-        answer = self.feed.finish(ending, self._noting_more(picks))
+        answer = self.feed.finish(ending, self._noting_those_behind(picks))
         if receivers.is_own(verdict := answer.ended[0]):
             self.observer.ended(verdict, time.monotonic() - self._slot.started)
         executor.tell(ending, verdict)
@@ -113,21 +118,21 @@ class Child(Supervised, Lookout):
             return self._decide(answer.told, may_start=self._may_go_on() and is_idle is not False)
         feed.wake(answer.told, is_busy=bool(answer.jobs or picks))
         return (
-            self._go_on(self.feed.exchange([], self._noting_more(picks)), None)
+            self._go_on(self.feed.exchange([], self._noting_those_behind(picks)), None)
             if picks
             else next(iter(answer.jobs), None)
         )
 
     def _decide(self, processes: Sequence[str], may_start: bool) -> Job | None:
         """The last decision may start one of its steps here, in the same commit."""
-        job, self._has_more_ready = None, False
+        job, self._behind = None, 0
         for id in processes:
             offer = Offer(self.new_request(), self._queues) if may_start and id == processes[-1] else None
             job = self._context_of_decisions.run(self._decider.decide, UUID(id), offer)
         return job
 
-    def _noting_more(self, picks: list[Pick]) -> list[Pick]:
-        self._has_more_ready = any(pick.behind for pick in picks)
+    def _noting_those_behind(self, picks: list[Pick]) -> list[Pick]:
+        self._behind = sum(pick.behind for pick in picks)
         return picks
 
     def _be_idle(self) -> None:

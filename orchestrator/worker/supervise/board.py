@@ -35,6 +35,9 @@ class Header(ctypes.Structure):
         ("closing", c_bool),
         ("is_too_old", c_bool),
         ("crowds_wanted", c_int64),  # for the ready io_bound tasks: bit 0 for all but suspects, and twice each crowd
+        ("pacer", c_int64),  # these three are for `hosts/pace.py`
+        ("paced_until", c_double),
+        ("napping_until", c_double),
     ]
 
 
