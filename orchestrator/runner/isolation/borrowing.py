@@ -65,7 +65,7 @@ class Pool:
         raw, idle = wrapper.connection, self._idle[wrapper.alias]
         with suppress(psycopg.Error):
             is_resting = raw.pgconn.transaction_status == TransactionStatus.IDLE and raw.autocommit
-            if is_resting and len(idle) < self.most_idle and reset(raw):
+            if is_resting and len(idle) < self.most_idle and reset(wrapper):
                 idle.append((raw, wrapper.isolation_level, time.monotonic()))
                 return True
         return False

@@ -7,11 +7,13 @@ only a body that has used one pays for resetting it.
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
 import psycopg
 from django.db import Error, connections
+from psycopg import sql
 from psycopg.pq import TransactionStatus
 
 from orchestrator.conf import settings
@@ -22,7 +24,7 @@ logger = logging.getLogger(__name__)
 # DISCARD ALL, but for the plans of the engine's functions.
 RESET = (
     "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; CLOSE ALL; DEALLOCATE ALL; DISCARD TEMP; "
-    "DISCARD SEQUENCES; SELECT FROM pg_advisory_unlock_all(), pg_listening_channels()"
+    "DISCARD SEQUENCES; SELECT FROM pg_advisory_unlock_all()"
 )
 driver_state = attrgetter("isolation_level", "read_only", "deferrable", "row_factory", "cursor_factory")
 
@@ -86,7 +88,7 @@ class Loan:
         with suppress(Error, psycopg.Error):
             if may_stay and wrapper.alias != settings().database:
                 wrapper.close_if_unusable_or_obsolete()
-            if may_stay and wrapper.connection and reset(raw):
+            if may_stay and wrapper.connection and reset(wrapper):
                 return raw
         wrapper.in_atomic_block = wrapper.closed_in_transaction = False
         with suppress(Error):
@@ -128,13 +130,18 @@ def forget_all() -> None:
         del connections[wrapper.alias]
 
 
-def reset(raw: psycopg.Connection[Any]) -> bool:
+def reset(wrapper: Any) -> bool:
     """False if the session has listened, since notifications may wait in the driver."""
-    with psycopg.ClientCursor(raw) as cursor:
-        cursor.execute(RESET)
-        while cursor.nextset():
-            pass
-        return cursor.rowcount == 0
+    with psycopg.ClientCursor(wrapper.connection) as cursor:
+        cursor.execute(_reset_to(wrapper.timezone_name))
+        return cursor.pgresult is not None and cursor.pgresult.ntuples == 0
+
+
+@cache
+def _reset_to(time_zone: str | None) -> bytes:
+    """Django would set the time zone next, in a round trip of its own."""
+    own_zone = f"; SET TIME ZONE {sql.quote(time_zone)}" if time_zone else ""
+    return f"SELECT FROM pg_listening_channels(); {RESET}{own_zone}".encode()
 
 
 def _copy(settings_dict: dict[str, Any]) -> dict[str, Any]:
