@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/pytest -n 3 --dist loadfile
 
 quick: $(READY)
-	$(BIN)/pytest -n 3 --dist loadfile --quick -rfE
+	EXAMPLES=12 $(BIN)/pytest -n 3 --dist loadfile --quick -rfE
 
 test-matrix: $(READY)
 	$(BIN)/python -m tests.matrix
