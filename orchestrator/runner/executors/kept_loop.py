@@ -33,8 +33,7 @@ class KeptLoop:
         return bool(self._timers or self._is_altered() or self.leftovers())
 
     def leftovers(self) -> set[asyncio.Task[Any]]:
-        tasks = asyncio.all_tasks(self.loop)
-        return tasks and tasks.difference(self._lasting)
+        return {task for task in asyncio.all_tasks(self.loop) if task not in self._lasting}
 
     def lasting_task(self, coroutine: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
         self._lasting.add(task := asyncio.Task(coroutine, loop=self.loop, **options))

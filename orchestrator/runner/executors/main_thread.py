@@ -165,14 +165,15 @@ class MainThread(Executor):
         return captured[0]
 
     async def _cancel_leftovers(self) -> None:
+        if not (self.calls or self._loop.leftovers()):
+            return
         give_up = time.monotonic() + max(settings().stop_grace / 2, 0.1)
 
         def goes_on(has_tasks: bool) -> bool:
             self._loop.is_spoiled |= has_tasks and time.monotonic() > give_up
             return bool(self.calls) or (has_tasks and not self._loop.is_spoiled)
 
-        if self._loop.leftovers():
-            await asyncio.sleep(0)  # so that one which was only just made begins, and can clean up
+        await asyncio.sleep(0)  # so that one which was only just made begins, and can clean up
         await self.cancel_leftovers(self._loop.leftovers, goes_on)
 
     def _forget_running_loop(self) -> None:
