@@ -55,6 +55,7 @@ class Settings(BaseModel):
     metrics_token: str = ""
     encryption_keys: Annotated[tuple[Key, ...], BeforeValidator(_as_list), Field(repr=False)] = ()
     payload_storage: str | None = None
+    imports: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     middleware: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     defaults: Annotated[dict[str, Any], BeforeValidator(_from_json)] = {}
     # Each entry is checked by itself, so that a bad one harms no other.
@@ -81,6 +82,14 @@ def settings() -> Settings:
         alias = checked.payload_storage
         raise ImproperlyConfigured(f"ORCHESTRATOR['PAYLOAD_STORAGE'] is {alias!r}, which is not in STORAGES.")
     return checked
+
+
+def imports() -> tuple[str, ...]:
+    """They load with the apps. A bad setting must not stop that, since the system checks report it better."""
+    try:
+        return settings().imports
+    except ImproperlyConfigured:
+        return ()
 
 
 @receiver(setting_changed)

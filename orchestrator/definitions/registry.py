@@ -6,8 +6,10 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import autodiscover_modules
 
+from orchestrator import conf
 from orchestrator.definitions.definition import DJANGO_PREFIX, Definition
 from orchestrator.errors import NotFound
 
@@ -55,10 +57,19 @@ def is_bundled_site() -> bool:
 
 
 def discover() -> None:
-    """Import each installed app's `tasks` module, and the top-level one if the bundled site is in use."""
+    """Import each installed app's `tasks` module, the top-level one if the bundled site is in use, and IMPORTS."""
     autodiscover_modules("tasks")
     if is_bundled_site() and find_spec("tasks"):
         import_module("tasks")
+    for name in conf.imports():
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):  # the module is there, and lacks something itself
+                raise
+            raise ImproperlyConfigured(
+                f"ORCHESTRATOR['IMPORTS'] has {name!r}, which is no module's dotted name."
+            ) from None
 
 
 def everything() -> set[Definition]:

@@ -70,12 +70,22 @@ def of_task(task: Task, wait: Wait, workers: Sequence[Worker]) -> Cause:
             True,
         )
     if not (task.name.startswith(DJANGO_PREFIX) or any(task.name in worker.names for worker in serving)):
-        remedy = "Deploy the code that defines it and restart the workers, or add its name to `aliases`."
+        remedy = f"{_how_to_load(task.name)} If it was renamed, add its former name to `aliases`."
         return Cause("unknown name", "is ready, but no worker knows its name", remedy, ("cancel",), True)
     slot = f"a free {'IO ' * bool(task.runs_on)}slot in the queue {task.queue}"
     turn = "" if task.fair is None else f", and for the turn of {task.fair} (weight {task.weight or 1:g})"
     expiry = f". It expires at {_due(task.expires_at)}" if task.expires_at and not task.started_at else ""
     return Cause("busy", f"is ready, and waits for {slot}{turn}{expiry}", "Add workers if this lasts.")
+
+
+def _how_to_load(name: str) -> str:
+    """A name is by default that of its module and function."""
+    module = name.rpartition(".")[0]
+    which = f"its module ({module}, by its name)" if module else "its module"
+    return (
+        "Deploy the code that defines it, and restart the roles. They load only each app's `tasks` module, so add "
+        f"{which} to ORCHESTRATOR['IMPORTS'] if that does not import it."
+    )
 
 
 def of_process(process: Process, steps: Sequence[OpenStep], workers: Sequence[Worker]) -> Cause:
@@ -106,6 +116,7 @@ def of_process(process: Process, steps: Sequence[OpenStep], workers: Sequence[Wo
         )
     if not any(process.name in worker.names for worker in workers):
         remedy = "Start `orchestrator scheduler`, with the code that defines it."
+        remedy += f" {_how_to_load(process.name)}" if any(worker.remote_for is None for worker in workers) else ""
         return Cause("no decider", "cannot go on: no scheduler or worker that knows it is running", remedy, (), True)
     versions = {(worker.versions or {}).get(process.name) for worker in workers} - {None}
     if len(versions) > 1 and (process.intent or Message.objects.filter(process=id, seen=False).exists()):
