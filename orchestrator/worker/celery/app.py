@@ -1,7 +1,8 @@
 """The orchestrator's own Celery app. It shares nothing with a host project's."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from celery import Celery
@@ -25,9 +26,13 @@ class OwnCelery(Celery):
 
 
 class Dispatcher(EventDispatcher):
-    def send(self, *args: Any, **options: Any) -> Any:
+    counts: ClassVar[Callable[[], dict[str, Any]]] = dict
+    """Of the worker's attempts."""
+
+    def send(self, type: str, *args: Any, **options: Any) -> Any:
         """A worker's first heartbeat would be retried for as long as Redis is away, and no signal would end that."""
-        return super().send(*args, **{**options, "retry": False})
+        counts = Dispatcher.counts() if type.startswith("worker-") else {}
+        return super().send(type, *args, **{**options, **counts, "retry": False})
 
 
 def make_app() -> Celery:

@@ -24,8 +24,9 @@ from orchestrator.definitions import versions
 from orchestrator.patches import thread_locals
 from orchestrator.processes.control.stalls import try_stalls_again
 from orchestrator.store.redis_link import link
+from orchestrator.worker.celery import control
+from orchestrator.worker.celery.app import Dispatcher
 from orchestrator.worker.celery.parts import CHILD, SHARED_PROCESS, SUPERVISOR, Parts
-from orchestrator.worker.celery.revoke import replace_revoke
 from orchestrator.worker.hosts.shared_pool import SharedPool
 from orchestrator.worker.supervise.board import Board
 from orchestrator.worker.supervise.standby import standing_by
@@ -42,9 +43,10 @@ def run_worker(parts: Parts) -> int:
     warnings.filterwarnings("ignore", r"\s*In Celery 5.1")  # at each reconnect, about tasks that we do not have
     for hosts_task in list(parts.app.tasks):
         parts.app.tasks.unregister(hosts_task)
-    replace_revoke()
     versions.of_processes()
     board = parts.board = Board(plan := parts.plan)
+    control.install(board)
+    Dispatcher.counts = partial(control.counts, board)
     connections.close_all()
     with tracing.muted():
         with standing_by(board, parts.fork(SUPERVISOR)):

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextvars import Context
+from functools import cache
 from typing import Protocol
 
 import psutil
@@ -38,6 +39,7 @@ class Supervised(Host):
         self.post = board.take_post(is_shared)
         self.feed = feed.Feed(self.new_request)
         self.attempts_begun = 0
+        self._tally_of = cache(self.post.tally_of)
 
     def serve(self, context: Context) -> None:
         """Until the worker drains, or this process must be replaced. Bodies start from `context`."""
@@ -66,6 +68,7 @@ class Supervised(Host):
             has_lease = self.board.lease() == jobs[0].lease == post.lease_id
             for job, slot, definition in zip(jobs, slots, definitions, strict=True):
                 slot.begin(job, now)
+                self._tally_of(job.name).count += 1
                 slot.is_supervised = has_lease and definition is not None
         self.attempts_begun += len(jobs)
         return [

@@ -8,7 +8,7 @@ import secrets
 import signal
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from ctypes import c_bool, c_char, c_double, c_int64
@@ -18,6 +18,7 @@ from orchestrator.worker.plan import Plan
 
 STOP_SIGNAL = signal.SIGUSR1
 MOST_SHARED_PROCESSES = 28
+MOST_TALLIES = 1000
 LONG_STEP = 0.25
 """An attempt that keeps the event loop for this long is blocking it."""
 STUCK = 1.0
@@ -41,9 +42,14 @@ class Header(ctypes.Structure):
     ]
 
 
+class Tally(ctypes.Structure):
+    _fields_ = [("name", c_char * 200), ("count", c_int64)]
+
+
 class Post(ctypes.Structure):
     """One host. A child has one slot."""
 
+    tally_count: int
     _fields_ = [
         ("is_shared", c_bool),
         ("index", c_int64),
@@ -72,7 +78,18 @@ class Post(ctypes.Structure):
         ("thread_ticked_at", c_double),
         ("lag", c_double),
         ("doomed_at", c_double),
+        ("tally_count", c_int64),
+        ("tallies", Tally * MOST_TALLIES),  # of the attempts that all hosts at this post have begun
     ]
+
+    def tally_of(self, name: str) -> Tally:
+        wanted = name.encode()[:200] if self.tally_count < MOST_TALLIES - 1 else b"(other names)"
+        for tally in self.tallies[: self.tally_count]:
+            if tally.name in (name.encode()[:200], b"(other names)"):
+                return tally  # type: ignore[no-any-return]
+        self.tallies[self.tally_count].name = wanted
+        self.tally_count += 1
+        return self.tallies[self.tally_count - 1]  # type: ignore[no-any-return]
 
     def loop_is_stuck(self) -> bool:
         return bool(self.running and time.monotonic() > self.loop_ticked_at + STUCK)
@@ -130,6 +147,13 @@ class Board:
 
     def attempts(self) -> list[Slot]:
         return [slot for post in self.taken() for slot in self.slots_of(post) if slot.fence]
+
+    def begun(self) -> Counter[str]:
+        """By name, the attempts since the worker's start."""
+        total = Counter[str]()
+        for tally in (tally for post in self.posts for tally in post.tallies[: post.tally_count]):
+            total[tally.name.decode(errors="ignore")] += tally.count
+        return total
 
     def is_overstaying(self, post: Post) -> bool:
         has_lapsed = post.running and post.lease_id != self.lease()
