@@ -1,5 +1,6 @@
 """Calls PAYLOAD_STORAGE under a deadline of our own, whatever timeouts its backend has."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ Calls = SimpleQueue[tuple[Callable[[Storage], Any], Future[Any]]]
 
 PATIENCE, PATIENCE_AFTER_A_TIMEOUT = 5.0, 1.0
 MOST_HUNG = 64
+SLICE = 0.05
 
 _patience = PATIENCE
 """Short while the storage hangs, so that each further item costs little. Long while it is slow but answers."""
@@ -31,10 +33,14 @@ def call(action: Callable[[Storage], T], *, extra: float = 0, at_most: float = f
         raise TimeoutError(f"{MOST_HUNG} calls to it still hang")
     future, seconds = Future[T](), min(_patience + extra, at_most)
     _free_thread().put((action, future))
-    if not wait([future], seconds).done:
-        _patience = PATIENCE_AFTER_A_TIMEOUT
+    try:
+        # In slices, since a body's thread can be stopped only while it runs Python code.
+        is_done = any(wait([future], SLICE).done for _ in range(math.ceil(seconds / SLICE)))
+    finally:
         _hung.add(future)
         future.add_done_callback(_hung.discard)
+    if not is_done:
+        _patience = PATIENCE_AFTER_A_TIMEOUT
         raise TimeoutError(f"it has not answered in {seconds:.0f} s")
     return future.result()
 
