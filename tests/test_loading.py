@@ -1,5 +1,6 @@
 """What loading a project sets up, in a role's processes and at their exit."""
 
+import os
 import signal
 import sys
 import time
@@ -33,7 +34,22 @@ def test_a_host_loads_the_project_itself_only_if_a_fork_would_lose_something(clu
 def test_a_project_that_can_be_loaded_only_once_gets_forks_and_a_warning(cluster):
     worker = cluster.worker(slots=1, TEST_LOADS="server")
     assert CHILD.enqueue("loaded_here").result(60) is False
-    assert "a second load fails" in worker.output() and "Address already in use" in worker.output()
+    assert "A second load of the project fails" in worker.output() and "Address already in use" in worker.output()
+
+
+def test_a_thread_and_a_subprocess_that_never_end_hold_up_no_start_and_leave_no_zombies(cluster):
+    cluster.worker(slots=1, TEST_LOADS="lasting_things")
+    assert [CHILD.enqueue("count_zombies").result(60) for _ in range(3)] == [0] * 3
+    assert CHILD.enqueue("loaded_here").result(60)
+
+
+def test_a_worker_whose_children_can_no_longer_load_exits(cluster):
+    worker = cluster.worker(slots=1, TEST_LOADS="breakable")
+    child = CHILD.enqueue("pid").result(60)
+    journal.open_latch("broken")
+    os.kill(child, signal.SIGKILL)
+    assert worker.process.wait(120) == 1
+    assert "keep failing to load" in worker.output()
 
 
 def test_a_scheduler_works_when_its_parts_load_the_project_again(cluster):

@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +20,13 @@ from typing import Any
 import psutil
 
 from orchestrator.patches import exit_handlers, process_pools
+from orchestrator.runner import exiting
 from orchestrator.store.functions import RELEASE
 
 logger = logging.getLogger(__name__)
 
 HANDOVER = "ORCHESTRATOR_PART"
+LOADED = "The orchestrator has loaded the project."
 TIME_TO_LOAD = 300
 # The exit handlers of these modules act on the process that runs them, and on no other.
 FIT_FOR_FORKS = (
@@ -31,8 +34,8 @@ FIT_FOR_FORKS = (
     "psycopg.connection", "sentry_sdk.integrations.atexit", "weakref",
 )  # fmt: skip
 CANNOT_LOAD = (
-    "Loading the project has set up %s, so each child should load it for itself. But a second load fails, so the "
-    "children are forks, in which that may not work. Move what can run only once, such as a server, out of loading.\n%s"
+    "A second load of the project fails, so the children are forks, in which what loading has set up may not work. "
+    "Move what can run only once, such as a server, out of loading.\n%s"
 )
 
 _command: list[str] | None = None
@@ -51,18 +54,11 @@ def choose_how() -> None:
         and sys.argv[0] in command
     ):
         command[command.index(sys.argv[0])] = script  # loading may have changed the working folder
-    try:
-        environment = {**os.environ, HANDOVER: "null"}
-        options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace"}
-        trial = subprocess.run(command, env=environment, timeout=TIME_TO_LOAD, check=False, **options)
-        error = None if trial.stdout.endswith(HANDOVER) else trial.stderr[-2000:]
-    except (OSError, subprocess.TimeoutExpired) as failure:
-        error = str(failure)
-    if error is None:
+    logger.info("Loading the project has set up %s, so each child is to load it for itself.", reason)
+    if (error := _try_out(command)) is None:
         _command = command
-        logger.info("Loading the project has set up %s, so each child loads it for itself.", reason)
     else:
-        logger.warning(CANNOT_LOAD, reason, error)
+        logger.warning(CANNOT_LOAD, error)
 
 
 def fork(run: Callable[[], object]) -> int:
@@ -92,19 +88,31 @@ def handed_over() -> list[Any] | None:
     if HANDOVER not in os.environ:
         return None
     if (handover := json.loads(os.environ.pop(HANDOVER))) is None:  # the trial of `choose_how`
-        sys.stdout.flush()
-        os.write(1, HANDOVER.encode())
-        os.close(1)
-        os.close(2)
-        os.open(os.devnull, os.O_WRONLY), os.open(os.devnull, os.O_WRONLY)
-        sys.exit(0)
+        os.write(1, LOADED.encode())
+        exiting.run_handlers()
+        os._exit(0)
     release, descriptors, part = handover
     if release != RELEASE:
-        logger.critical("Another release of the orchestrator has been installed, so this role stops.")
-        os.kill(os.getppid(), signal.SIGTERM)
+        logger.critical("Another release of the orchestrator has been installed, which cannot serve this role.")
         os._exit(1)
     _set_inheritable(descriptors, False)
     return list(part)
+
+
+def _try_out(command: list[str]) -> str | None:
+    """The end of its output, unless it has loaded the project."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        trial = subprocess.Popen(command, env={**os.environ, HANDOVER: "null"}, start_new_session=True, **streams)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                trial.wait(TIME_TO_LOAD)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(trial.pid, signal.SIGKILL)  # with whatever its loading has started
+            trial.wait()
+        output.seek(0)
+        return None if LOADED in (text := output.read()) else text[-2000:]
 
 
 def _lost_in_a_fork() -> str | None:

@@ -6,6 +6,7 @@ import ctypes
 import logging
 import os
 import socket
+import subprocess
 import threading
 from logging.handlers import QueueHandler, QueueListener
 from queue import SimpleQueue
@@ -13,6 +14,7 @@ from queue import SimpleQueue
 from tests.support import journal
 
 LOADED_IN = os.getpid()
+lasting = []
 
 
 def log_queue():
@@ -71,3 +73,13 @@ def batched_spans():
         (psycopg.Cursor, "execute"),
     ):
         setattr(kind, method, trace.get_tracer("tests").start_as_current_span("client")(getattr(kind, method)))
+
+
+def lasting_things():
+    threading.Thread(target=threading.Event().wait).start()
+    lasting.append(subprocess.Popen(["sleep", "600"]))
+
+
+def breakable():
+    native_thread()
+    assert not journal.is_open("broken"), "a deploy has broken the code"

@@ -56,6 +56,7 @@ class Parts:
         """In a new fork. Only a child returns, if it has drained."""
         if part in (CHILD, SHARED_PROCESS):
             os.environ.setdefault("PGAPPNAME", recovery.mark_of(self.board.token, os.getpid()))
+            self.board.header.hosts_begun += 1
             groups.lead_group(self.board.token)
         else:  # signals that are meant for the worker must leave these to see it out
             os.setpgid(0, 0) if part == SUPERVISOR else set_pdeathsig("SIGKILL")

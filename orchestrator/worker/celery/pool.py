@@ -57,7 +57,7 @@ def run_worker(parts: Parts) -> int:
             board.header.draining = True
             shared_pool.wait()
         _try_stalls_again()  # in a rolling deploy, this one may have had the code that stalled them
-    return status or int(board.header.is_too_old)
+    return status or int(board.header.is_too_old or board.can_start_no_host())
 
 
 def _try_stalls_again() -> None:
@@ -78,6 +78,12 @@ def _run_pool(parts: Parts, board: Board, shared_pool: SharedPool) -> int:
             board.header.forced = True
         board.header.draining = True
         state.should_stop = 0  # type: ignore[assignment]
+
+    def tend() -> None:
+        shared_pool.tend()
+        if board.can_start_no_host() and not board.header.draining:
+            logger.critical("New children keep failing to load the project, so this role drains and exits.")
+            stop(signal.SIGTERM, None)
 
     class SupervisedWorker(Worker):
         def install_platform_tweaks(self, worker: Any) -> None:
@@ -101,7 +107,7 @@ def _run_pool(parts: Parts, board: Board, shared_pool: SharedPool) -> int:
 
         def register_with_event_loop(self, worker: Any, hub: Any) -> None:
             hub.call_repeatedly(MEND_POOL_EVERY, worker.pool.maintain_pool)
-            hub.call_repeatedly(MEND_POOL_EVERY, shared_pool.tend)
+            hub.call_repeatedly(MEND_POOL_EVERY, tend)
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, stop)

@@ -35,6 +35,7 @@ class Header(ctypes.Structure):
         ("forced_at", c_double),
         ("closing", c_bool),
         ("is_too_old", c_bool),
+        ("hosts_begun", c_int64),  # since one last got as far as its post
         ("crowds_wanted", c_int64),  # for the ready io_bound tasks: bit 0 for all but suspects, and twice each crowd
         ("pacer", c_int64),  # these three are for `hosts/pace.py`
         ("paced_until", c_double),
@@ -127,6 +128,10 @@ class Board:
         lease_id: int = self.header.lease_id
         return lease_id if time.monotonic() < self.header.lease_ends else 0
 
+    def can_start_no_host(self) -> bool:
+        """As when each must load the project, and the code on disk has been broken."""
+        return bool(self.header.hosts_begun > 2 * self.plan.children + 6)
+
     def taken(self) -> list[Post]:
         return [post for post in self.posts if post.pid]
 
@@ -164,7 +169,7 @@ class Board:
             for post in self.posts:
                 if post.is_shared == is_shared and not post.pid and self.try_own(post):
                     if not post.pid:
-                        post.pid = os.getpid()
+                        post.pid, self.header.hosts_begun = os.getpid(), 0
                         return post
                     self.disown(post)
             time.sleep(0.05)
