@@ -81,6 +81,8 @@ class Retry(Exception):
     It takes a duration, a moment, or the text of a Retry-After header. With None or other text, the backoff holds.
     """
 
+    after: timedelta | float | datetime | str | None = None
+
     def __init__(self, after: timedelta | float | datetime | str | None = None) -> None:
         super().__init__(after)
         self.after = after

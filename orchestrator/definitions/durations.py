@@ -40,7 +40,7 @@ def retry_after(value: object, what: str = "The delay of Retry") -> float | None
         try:
             is_number = re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*", value)
             return retry_after(float(value) if is_number else _in_utc_unless_zoned(parsedate_to_datetime(value)))
-        except ValueError:
+        except (ValueError, OverflowError):
             return None
     if value is None:
         return None

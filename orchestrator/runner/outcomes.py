@@ -29,6 +29,13 @@ def encode(definition: Definition, value: Any) -> str:
 
 
 def of(exception: BaseException, job: Job, definition: Definition) -> Ending:
+    try:
+        return _judge(exception, job, definition)
+    except Exception as error:  # such as a delay that is none
+        return endings.raised(error, permanent=True)
+
+
+def _judge(exception: BaseException, job: Job, definition: Definition) -> Ending:
     if isinstance(exception, _BadResult) and exception.__cause__ is not None:
         return endings.raised(exception.__cause__, permanent=True)
     causes = list(endings.leaves(exception))
@@ -40,12 +47,9 @@ def of(exception: BaseException, job: Job, definition: Definition) -> Ending:
             delay = unreadable.note(job.task, cause, AFTER_UNREADABLE)
             return Ending(Outcome.HANDED_BACK, error=str(cause), error_type="Unreadable", delay=delay)
     polls, retries = ([each for each in causes if isinstance(each, kind)] for kind in (PollAgain, Retry))
-    try:
-        if len(polls) == len(causes):
-            return Ending(Outcome.POLL, delay=min(poll_after(each.after) for each in polls))
-        delays = [after for each in retries if (after := retry_after(each.after)) is not None]
-    except (TypeError, ValueError) as error:
-        return endings.raised(error, permanent=True)
+    if len(polls) == len(causes):
+        return Ending(Outcome.POLL, delay=min(poll_after(each.after) for each in polls))
+    delays = [after for each in retries if (after := retry_after(each.after)) is not None]
     ending = endings.raised(exception, permanent=not _may_be_retried(exception, definition.with_defaults().retry_on))
     if delays:
         ending.delay, ending.has_own_delay = max(delays), True
