@@ -250,6 +250,19 @@ def test_thread_locals(is_subclass):
     assert sum(map(thread_locals.holds_connections, known())) == 1
 
 
+@pytest.mark.parametrize(("args", "kwargs"), [((), {}), ((1, 2), {}), ((1,), {"name": "a"})])
+def test_thread_locals_keep_their_arguments(args, kwargs):
+    class Own(threading.local):
+        __slots__ = ("slot",)
+
+        def __init__(self, *args, **kwargs):
+            self.given, self.slot = (args, kwargs), ("no", "argument")
+
+    (local := Own(*args, **kwargs)).given = None
+    thread_locals.initialize(local)
+    assert local.given == (args, kwargs)
+
+
 def test_threads():
     code = """
         from concurrent.futures import ThreadPoolExecutor

@@ -45,6 +45,16 @@ def values_of(local: threading.local) -> dict[str, Any]:
     return threading.local.__getattribute__(local, "__dict__")  # type: ignore[no-any-return]
 
 
+def initialize(local: threading.local) -> None:
+    """Runs a subclass's `__init__` as a new thread would. Only the collector shows the arguments for that."""
+    if type(local).__init__ is not threading.local.__init__:
+        kept = gc.get_referents(local)
+        kept = kept[next(index for index, each in enumerate(kept) if each is type(local)) :]
+        args = next(each for each in kept if type(each) is tuple)
+        kwargs = next((each for each in kept if type(each) is dict and all(type(name) is str for name in each)), {})
+        type(local).__init__(local, *args, **kwargs)
+
+
 def holds_connections(local: threading.local) -> bool:
     """Django's connections are lent by other means."""
     return local is connections._connections._storage  # type: ignore[attr-defined]

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from orchestrator import background
 from orchestrator.patches import thread_locals
 
 Values = dict[int, dict[str, Any]]
@@ -68,7 +67,7 @@ class ThreadLocals:
             if (local := known[serial]()) is not None and not thread_locals.holds_connections(local):
                 with suppress(Exception):  # its __init__ runs once for each thread, and may fail
                     present = thread_locals.values_of(local)
-                    defaults = dict(present) if as_they_are else _in_a_new_thread(local)
+                    defaults = dict(present) if as_they_are else _as_when_new(local, present)
                     self._present[serial], self._defaults[serial] = present, defaults
                     self._expected[serial] = {name: _contents_of(value) for name, value in defaults.items()}
         self._known = known
@@ -101,13 +100,13 @@ def _are_equal(one: object, other: object) -> bool:
         return False
 
 
-def _in_a_new_thread(local: threading.local) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-
-    def read() -> None:
-        with suppress(Exception):
-            values.update(thread_locals.values_of(local))
-
-    if type(local).__init__ is not threading.local.__init__:
-        background.start("locals", read).join()
-    return values
+def _as_when_new(local: threading.local, present: dict[str, Any]) -> dict[str, Any]:
+    """Made in this thread, since what an `__init__` opens may be of no use in another."""
+    values = dict(present)
+    present.clear()
+    try:
+        thread_locals.initialize(local)
+        return dict(present)
+    finally:
+        present.clear()
+        present.update(values)
