@@ -99,6 +99,30 @@ def test_a_thread_local_is_clean_however_and_whenever_it_was_made(body):
 
 
 @EVERYWHERE
+def test_what_a_thread_local_opens_for_itself_belongs_to_the_bodys_thread(body):
+    assert [body(scenes.use_the_locals_database) for _ in range(3)] == [1] * 3
+
+
+@SHARING
+def test_bodies_that_share_a_process_share_no_cache(body):
+    assert [body(scenes.mark_the_cache) for _ in range(2)] == [False] * 2
+
+
+@ON_WORKERS
+def test_a_thread_that_has_ended_keeps_no_descriptor(body):
+    assert body(scenes.descriptors_left_by_threads) < 10
+
+
+@EVERYWHERE
+def test_an_odd_delay_is_an_ordinary_failure(body):
+    date = "Fri, 31 Dec 99999999999999999999 23:59:59 GMT"
+    for scene in ([scenes.raise_own_retry], [scenes.ask_again, "poll", date], [scenes.ask_again, "retry", date]):
+        with pytest.raises(Failed) as failure:
+            body(*scene)
+        assert failure.value.reason == "error"
+
+
+@EVERYWHERE
 def test_whatever_a_body_raises_is_its_outcome(body):
     for index, kind in enumerate(scenes.EXCEPTIONS):
         with pytest.raises(Failed) as failure:
@@ -226,6 +250,22 @@ def test_a_neighbours_subprocess_lives(body):
         first.result(60)
 
 
+@SHARING
+def test_an_orphan_with_no_mark_outlives_a_neighbours_stop_and_dies_with_its_own_body(body):
+    stopped, older = body.start(scenes.wait, "stopped"), body.start(scenes.wait, "older")
+    have_started(2)
+    owner = body.start(scenes.detach, "owner")
+    journal.seen("owner")
+    stopped.cancel()
+    reaches(stopped, "canceled")
+    assert scenes.is_alive("owner")
+    journal.open_latch("owner")
+    owner.result(60)
+    assert not scenes.is_alive("owner")
+    journal.open_latch("older")
+    older.result(60)
+
+
 @ON_WORKERS
 def test_a_program_reads_nothing_and_what_a_body_prints_is_in_the_log(body):
     assert (handle := body.start(scenes.run_a_program)).result(60) == "'' False"
@@ -235,6 +275,7 @@ def test_a_program_reads_nothing_and_what_a_body_prints_is_in_the_log(body):
 @ON_A_LOOP
 def test_a_bodys_leftover_tasks_are_canceled_and_named_once(body):
     for times in (1, 2):
+        body(scenes.drop_the_task_factory)
         body(scenes.leave_a_task, "left")
         assert len(journal.entries("left", "canceled")) == times
     (line,) = (each for each in body.worker.output().splitlines() if f"{body.declared.name} left" in each)
@@ -264,15 +305,19 @@ def test_large_values_come_and_go_through_files(body, site):
 @ON_WORKERS
 @pytest.mark.parametrize("end", ["timeout", "cancel"])
 def test_a_task_whose_storage_hangs_waits_alone_and_can_be_stopped(body, site, end):
+    neighbour = None
     with site.storage.hanging("open") as has_hung:
         handle = body.start(scenes.size_of, LARGE, timeout=0.5 if end == "timeout" else None)
         eventually(lambda: handle.attempts and has_hung())
         if body.executor in ("thread", "loop"):
-            assert body(scenes.size_of, "small") == 5
+            neighbour = body.start(scenes.wait, "neighbour")
+            journal.seen("neighbour")
         if end == "cancel":
             handle.cancel()
         reaches(handle, "canceled" if end == "cancel" else "failed")
         assert Attempt.objects.get(task=handle.id).outcome == ("stopped" if end == "cancel" else "timeout")
+    journal.open_latch("neighbour")
+    assert not neighbour or (neighbour.result(60), neighbour.attempts) == (None, 1)
 
 
 @places(["thread", "loop"], ["plain"])

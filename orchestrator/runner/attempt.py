@@ -60,7 +60,7 @@ class Host:
 
 
 class Attempt:
-    is_over = is_interrupted = has_completed = has_marked = left_transaction_open = False
+    is_over = is_interrupted = has_completed = has_marked = has_unmarked = left_transaction_open = False
     logbook: Logbook | None = None
     _interrupt: Callable[[], object] | None = None
 

@@ -5,6 +5,7 @@ import asyncio
 import concurrent.futures
 import logging
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,7 +15,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial, wraps
 from inspect import iscoroutinefunction
 
+import psutil
 from asgiref.sync import async_to_sync, sync_to_async
+from django.core.cache import caches
 from django.db import connection
 from psycopg import sql
 
@@ -134,6 +137,65 @@ LOCALS = {
     "a closure": _in_a_closure(),
     "a class made in a body": cache(lambda: type("Late", (threading.local,), {})()),
 }
+
+
+class WithADatabase(threading.local):
+    def __init__(self, path, *, timeout):
+        self.database = sqlite3.connect(path, timeout=timeout)
+
+
+with_a_database = cache(lambda: WithADatabase(":memory:", timeout=1))
+
+
+@in_place
+def use_the_locals_database():
+    return with_a_database().database.execute("SELECT 1").fetchone()[0]
+
+
+class Throttled(Retry):
+    def __init__(self):
+        Exception.__init__(self)
+
+
+@in_place
+def raise_own_retry():
+    raise Throttled
+
+
+@scene
+def descriptors_left_by_threads():
+    before, threads = psutil.Process().num_fds(), [threading.Thread(target=int) for _ in range(100)]
+    for thread in threads:
+        thread.start()
+        thread.join()
+    return psutil.Process().num_fds() - before
+
+
+@scene
+def detach(tag):
+    os.system(f"sleep 600 & echo $! > {journal.folder()}/detached")
+    journal.note(tag, "start", subprocess=int((journal.folder() / "detached").read_text()))
+    journal.wait_at_latch(tag)
+
+
+@in_place
+def count_zombies():
+    left.append(subprocess.Popen(["sleep", "600"]))
+    return sum(each.status() == psutil.STATUS_ZOMBIE for each in psutil.Process().children())
+
+
+@in_place
+def mark_the_cache():
+    was_marked, caches["default"].is_marked = hasattr(caches["default"], "is_marked"), True
+    return was_marked
+
+
+@scene
+async def drop_the_task_factory():
+    asyncio.get_running_loop().set_task_factory(None)
+
+
+signals.child_started.connect(lambda **_: caches["default"], weak=False)
 
 
 @scene

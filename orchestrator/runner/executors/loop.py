@@ -42,11 +42,11 @@ def prepare(loop: asyncio.AbstractEventLoop) -> None:
 
     (context := Context()).run(route)
     _routing[:] = context.items()
-    loop.set_task_factory(_create_task)
     loop.set_default_executor(ThreadPool())
 
 
 def begin_all(executors: Sequence[Any]) -> None:
+    asyncio.get_running_loop().set_task_factory(_create_task)  # an earlier body may have set its own
     for executor in executors:
         executor.begin()
 
@@ -91,9 +91,9 @@ class Loop(Sharing):
         self.subprocesses += self.host.loop_children.new()
         if self.may_have_subprocesses():
             await self._wait_for(self.host.threads.run(self.kill_subprocesses, is_urgent=True))
-        if self.sessions is not None:
-            await self._wait_for(self.call_in_turn(self.close_sessions)) if self.keeps_a_connection else None
-            self.close_sessions()
+        if self.keeps_a_connection:
+            await self._wait_for(self.call_in_turn(self.close_sessions))
+        self.close_sessions()
 
     async def block(self, step: Callable[[], T], *, is_transfer: bool = False) -> T:
         if is_transfer:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import psutil
 
@@ -81,8 +81,8 @@ class Sharing(Executor):
         self.loop_locals: locals.Values = {}
         self.subprocesses: list[psutil.Process] = []
         self._sync_locals: locals.Values = {}
-        self._in_threads: dict[int, Any] = {}
-        """By id, the lists of children and the sessions of the threads that are at work for it."""
+        self._sessions_in_threads: dict[int, Sessions] = {}
+        self._children_of_threads: set[subprocesses.ThreadChildren] = set()
 
     def tell(self, ending: Ending, verdict: Verdict) -> Future[Any] | None:
         attempt = self.attempt
@@ -115,8 +115,8 @@ class Sharing(Executor):
             self.attempt.left_transaction_open = True
 
     def cancel_statements(self) -> None:
-        for sessions in (self.sessions, *list(self._in_threads.values())):
-            for session in sessions if isinstance(sessions, Sessions) else ():
+        for sessions in (self.sessions or (), *list(self._sessions_in_threads.values())):
+            for session in sessions:
                 session.cancel()
 
     @contextmanager
@@ -134,12 +134,12 @@ class Sharing(Executor):
     def with_sessions_of_its_own(self, *, may_wait: bool) -> Iterator[None]:
         pool = self.host.connections
         sessions = Sessions(pool, pool.reserve if self.keeps_a_connection else pool.permits)
-        self._in_threads[id(sessions)] = sessions
+        self._sessions_in_threads[id(sessions)] = sessions
         try:
             with sessions.in_use(may_wait=may_wait):
                 yield
         finally:
-            del self._in_threads[id(sessions)]
+            del self._sessions_in_threads[id(sessions)]
             sessions.end()
 
     def run_aside(self, call: Callable[[], T]) -> T:
@@ -150,40 +150,44 @@ class Sharing(Executor):
     def noting_subprocesses(self) -> Iterator[None]:
         children = subprocesses.of_this_thread()
         children.new()
-        self._in_threads[id(children)] = children
+        self._children_of_threads.add(children)
         try:
             yield
         finally:
-            self._in_threads.pop(id(children), None)
+            self._children_of_threads.discard(children)
             self.subprocesses += children.new()
 
     def may_have_subprocesses(self) -> bool:
-        for children in list(self._in_threads.values()) if self._in_threads else ():
-            self.subprocesses += children.new() if isinstance(children, subprocesses.ThreadChildren) else ()
+        for children in list(self._children_of_threads):
+            self.subprocesses += children.new()
         return bool(self.subprocesses or self.attempt.has_marked or self.host.strays)
 
     def kill_subprocesses(self) -> None:
         """With their statements. It blocks."""
         attempt, fence = self.attempt, self.attempt.job.fence
+        self.note_unmarked()
         started, self.subprocesses = self.subprocesses, []
-        if subprocesses.kill_those_of(fence, [*started, *self._own_strays(started)]):
+        if subprocesses.kill_those_of(fence, [*started, *self._own_strays()]):
             with self.with_sessions_of_its_own(may_wait=False):
                 end_statements(f"{attempt.host.mark} {fence}", fence)
 
-    def _own_strays(self, started: list[psutil.Process]) -> list[psutil.Process]:
-        """One that may be a neighbour's is spared only by an attempt that gives no cause to think it its own."""
-        attempt, strays = self.attempt, self.host.strays
-        others = [
-            each.slot.started for each in list(self.host.attempts.values()) if not (each is attempt or each.is_over)
-        ]
-        is_likely = attempt.is_interrupted or any(subprocesses.mark_of(each) is None for each in started)
-        own = []
+    def note_unmarked(self) -> bool:
+        """Whether it has started a process whose orphans would have no mark."""
+        self.attempt.has_unmarked |= any(subprocesses.mark_of(each) is None for each in list(self.subprocesses))
+        return self.attempt.has_unmarked
+
+    def _own_strays(self) -> list[psutil.Process]:
+        """One that may be a neighbour's is left to the last attempt that may have started it."""
+        attempt, strays, own = self.attempt, self.host.strays, []
+        if not strays:
+            return []
+        others = [each for each in list(self.host.attempts.values()) if not (each is attempt or each.is_over)]
+        rivals = [each for each in others if not attempt.has_unmarked or cast(Sharing, each.executor).note_unmarked()]
+        first_rival_at = min((each.slot.started for each in rivals), default=float("inf"))
         for stray in list(strays):
             born_at = subprocesses.birth_of(stray)
             if born_at is None or subprocesses.mark_of(stray):
                 strays.discard(stray)
-            elif born_at >= attempt.slot.started - subprocesses.TICK and (
-                is_likely or born_at < min(others, default=float("inf"))
-            ):
+            elif attempt.slot.started - subprocesses.TICK <= born_at < first_rival_at:
                 own.append(stray)
         return own

@@ -23,10 +23,8 @@ class Baseline:
         self.process_state = ProcessState(with_signals=with_signals)
         self.context = context
         self._decimals = context.run(decimal.getcontext).copy()
-        # Django keeps them by context, so each body would connect anew. Not all can serve two threads at once.
-        for alias in caches if with_caches else ():
-            with suppress(Exception):
-                context.run(caches.__setitem__, alias, caches[alias])
+        self._with_caches = with_caches
+        context.run(self._settle_caches)
 
     def new_context(self) -> Context:
         context = self.context.copy()
@@ -44,7 +42,14 @@ class Baseline:
         for variable, value in copy_context().items():
             if variable not in variables and variable not in context:
                 context.run(variable.set, value)
+        context.run(self._settle_caches)
         self.context = context
+
+    def _settle_caches(self) -> None:
+        """Django keeps them by context, so each body would connect anew. But not all can serve two threads at once."""
+        for alias in caches:
+            with suppress(Exception):
+                caches.__setitem__(alias, caches[alias]) if self._with_caches else caches.__delitem__(alias)
 
 
 @functools.cache

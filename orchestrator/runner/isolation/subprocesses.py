@@ -6,11 +6,11 @@ subprocess, and an orphan is known by a mark in its environment.
 
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import psutil
@@ -20,6 +20,7 @@ from orchestrator.runner.current import running
 
 MARK = "ORCHESTRATOR_FENCE"
 TICK = 0.01
+UNMARKED_STARTS = frozenset({"os.system", "os.posix_spawn", "os.fork", "os.forkpty"})
 HELPERS = "from multiprocessing.resource_tracker ", "from multiprocessing.forkserver "
 
 _of_threads: WeakKeyDictionary[threading.Thread, "ThreadChildren"] = WeakKeyDictionary()
@@ -29,13 +30,12 @@ _zombies: set[psutil.Process] = set()
 class ThreadChildren:
     """The subprocesses that one thread has started. The main thread's also include the adopted orphans."""
 
+    _descriptor, _close = os.open(os.devnull, os.O_RDONLY), staticmethod(os.close)
+
     def __init__(self) -> None:
         self.pids: set[bytes] = set()
-        try:
-            self._list: Any = open("/proc/thread-self/children", "rb", buffering=0)  # noqa: SIM115
-        except OSError:  # not Linux
-            self._list = open(os.devnull, "rb", buffering=0)  # noqa: SIM115
-        self._descriptor = self._list.fileno()
+        with suppress(OSError):  # it is not Linux, or has no descriptor to spare
+            self._descriptor = os.open("/proc/thread-self/children", os.O_RDONLY)
 
     def has_new(self) -> bool:
         return not self.pids.issuperset(os.pread(self._descriptor, 4096, 0).split())
@@ -55,7 +55,8 @@ class ThreadChildren:
         return found
 
     def __del__(self) -> None:
-        self._list.close()
+        if "_descriptor" in vars(self):
+            self._close(self._descriptor)
 
 
 def of_this_thread() -> ThreadChildren:
@@ -63,7 +64,18 @@ def of_this_thread() -> ThreadChildren:
     return _of_threads.get(thread) or _of_threads.setdefault(thread, ThreadChildren())
 
 
+def forget_this_thread() -> None:
+    """At its end. The Thread object may live on, and would keep a descriptor."""
+    _of_threads.pop(threading.current_thread(), None)
+
+
 def mark_environments(application_name: str) -> None:
+    """And notes each attempt that starts a process in a way which gives it no mark."""
+
+    def note_unmarked(event: str, _: object) -> None:
+        if event in UNMARKED_STARTS and (attempt := running.get()):
+            attempt.has_unmarked = True
+
     def additions_to(environment: Mapping[str, str]) -> dict[str, str]:
         if (attempt := running.get()) is None:
             return {}
@@ -75,6 +87,7 @@ def mark_environments(application_name: str) -> None:
         }
 
     popen.install(additions_to)
+    sys.addaudithook(note_unmarked)
 
 
 def mark_of(process: psutil.Process) -> str | None:
@@ -113,6 +126,8 @@ def kill_all_but(spared: Collection[psutil.Process]) -> tuple[bool, bool]:
             children = [each for each in psutil.Process().children() if each not in spared]
             victims = _alive(each for child in children for each in (child, *descendants(child.pid)))
             if spared and not victims:
+                for zombie in children:
+                    os.waitpid(zombie.pid, os.WNOHANG)
                 break
             found_any |= bool(victims)
             is_managed |= any(map(_is_helper, victims)) or not set(victims).isdisjoint(_of_multiprocessing())

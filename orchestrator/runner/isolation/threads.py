@@ -19,7 +19,7 @@ from orchestrator.patches import django_connections
 from orchestrator.patches import threads as hooks
 from orchestrator.patches.running_loop import hidden_loop
 from orchestrator.runner.current import running
-from orchestrator.runner.isolation import locals
+from orchestrator.runner.isolation import locals, subprocesses
 
 if TYPE_CHECKING:
     from orchestrator.runner.attempt import Attempt
@@ -90,6 +90,7 @@ def _run_thread(attempt: "Attempt", run: Callable[[], None], *_: object) -> None
             run()
     finally:
         _drop_own_connections()
+        subprocesses.forget_this_thread()
         attempt.at_work.discard(threading.current_thread())
         vars(threading.current_thread()).pop("run", None)  # which refers back to the thread
 
