@@ -4,6 +4,8 @@ Each executor runs in a plain project, whose hosts are forks, and in a loaded on
 has a middleware, uvloop, a log queue and OpenTelemetry's batch processor.
 """
 
+import os
+import signal
 from functools import partial
 from types import SimpleNamespace
 from uuid import uuid4
@@ -204,14 +206,49 @@ def test_whoever_waits_for_a_connection_keeps_no_thread_that_others_need(body):
 
 
 @ON_WORKERS
-def test_a_body_that_stops_when_asked_keeps_its_process(body):
-    handle = body.start(scenes.wait, "timed")
+def test_a_body_that_stops_when_asked_keeps_its_process_beside_a_librarys_thread(body):
+    handle = body.start(scenes.wait_beside_a_thread, "timed", "a library's")
     host = journal.seen("timed")["pid"]
     handle.change(timeout=0.1)
     with pytest.raises(Failed, match="Timed out"):
         handle.result(60)
     body(scenes.pid)
     assert journal.is_alive(host)
+
+
+@places(projects=["plain"])
+def test_a_stopped_bodys_own_thread_is_named_and_dead_before_the_end(body):
+    handle = body.start(scenes.wait_beside_a_thread, "stopped", "its own")
+    host = journal.seen("stopped")["pid"]
+    handle.cancel()
+    reaches(handle, "canceled")
+    assert not journal.is_alive(host)
+    assert (
+        f"{handle.id} was stopped, but its process must be killed unless these threads end: the-"
+        in body.worker.output()
+    )
+
+
+@places(["thread", "loop"], ["plain"])
+@pytest.mark.parametrize("end", ["cancel", "return"])
+def test_a_pool_of_processes_serves_the_neighbours_of_the_body_that_made_it(body, end):
+    maker = body.start(scenes.use_a_kept_pool, "maker")
+    host = journal.seen("maker")["pid"]
+    neighbour = body.start(scenes.use_a_kept_pool, "neighbour")
+    journal.seen("neighbour")
+    if end == "cancel":
+        maker.cancel()
+    else:
+        journal.open_latch("maker")
+        maker.result(60)
+    journal.open_latch("neighbour")
+    assert (neighbour.result(60), neighbour.attempts) == (True, 1)
+    if end == "cancel":
+        reaches(maker, "canceled")
+        assert not scenes.is_alive("maker")
+    else:
+        os.kill(host, signal.SIGTERM)  # so that the next test finds no pool
+    eventually(lambda: not journal.is_alive(host))
 
 
 @ON_WORKERS

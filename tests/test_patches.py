@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import inspect
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -11,7 +10,6 @@ import sys
 import threading
 import time
 import weakref
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -27,7 +25,6 @@ from orchestrator.patches import (
     exit_handlers,
     loop_timers,
     popen,
-    process_pools,
     program_state,
     running_loop,
     signal_receivers,
@@ -178,12 +175,6 @@ def test_popen():
     assert alone(code) == ["marked"]
 
 
-def test_process_pools():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert pool in process_pools.all_pools()
-        assert pool.submit(os.getpid).result() in process_pools.worker_pids()
-
-
 def test_program_state(monkeypatch):
     monkeypatch.setenv("SEEN", "yes")
     assert program_state.environment[b"SEEN"] == b"yes"
@@ -269,9 +260,10 @@ def test_threads():
         from orchestrator.patches import threads
         import sentry_sdk.worker
         threads.install(
-            lambda each: print("start", threads.is_sentrys(each)), lambda submit, job: print("job") or submit(job)
+            lambda each: print("start", threads.function_of(each).__module__),
+            lambda submit, job: print("job") or submit(job)
         )
         ThreadPoolExecutor().submit(int).result()
         sentry_sdk.worker.BackgroundWorker().start()
     """
-    assert alone(code) == ["job", "start", "False", "start", "True"]
+    assert alone(code) == ["job", "start", "concurrent.futures.thread", "start", "sentry_sdk.worker"]

@@ -1,9 +1,12 @@
 """Tells which attempt starts a thread, or submits a job to a pool. Python has no hook for either."""
 
 import functools
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import FrameType
 from typing import Any
 
 Submit = Callable[[Callable[[], Any]], Future[Any]]
@@ -28,6 +31,11 @@ def install(
     ThreadPoolExecutor.submit = submit_job  # type: ignore[method-assign,assignment]
 
 
-def is_sentrys(thread: threading.Thread) -> bool:
-    """The SDK starts its threads inside whichever body first has an event, and not all of them have names."""
-    return str(getattr(getattr(thread, "_target", None), "__module__", "")).startswith("sentry_sdk.")
+def function_of(thread: threading.Thread) -> object:
+    """What it is about to run."""
+    return getattr(thread, "_target", None) or type(thread).run
+
+
+def frames_of(thread: threading.Thread) -> list[FrameType]:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return [each for each, _ in traceback.walk_stack(frame)] if frame else []

@@ -66,8 +66,8 @@ class Attempt:
 
     def __init__(self, job: Job, definition: Definition, slot: Slot, host: Host, executor: type["Executor"]) -> None:
         self.job, self.definition, self.slot, self.host = job, definition, slot, host
-        self.at_work: set[object] = set()
-        """Its threads, and its jobs in pools, that have not ended."""
+        self.at_work: dict[Any, bool] = {}
+        """Its threads and its jobs in pools that have not ended, and whether each is a library's upkeep."""
         self.context = host.baseline.new_context()
         self.context.run(self.join)
         self._handing_over_stop = threading.RLock()

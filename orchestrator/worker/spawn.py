@@ -4,6 +4,7 @@ Each is a fork. But a fork loses threads, and shares its parent's pipes and exit
 set up any of those, the fork runs the role's command again and loads the project for itself.
 """
 
+import gc
 import json
 import logging
 import multiprocessing
@@ -14,12 +15,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import psutil
 
-from orchestrator.patches import exit_handlers, process_pools
+from orchestrator.patches import exit_handlers
 from orchestrator.runner import exiting
 from orchestrator.store.functions import RELEASE
 
@@ -119,7 +121,8 @@ def _lost_in_a_fork() -> str | None:
     ours = sum(thread.name.startswith("orchestrator-") for thread in threading.enumerate())
     if psutil.Process().num_threads() > 1 + ours:
         return "threads"
-    if process_pools.all_pools() or multiprocessing.active_children():
+    pools = ProcessPoolExecutor, *ProcessPoolExecutor.__subclasses__()
+    if any(type(each) in pools for each in gc.get_referrers(*pools)) or multiprocessing.active_children():
         return "processes of `multiprocessing`"
     modules = {str(getattr(handler, "__module__", None)) for handler in exit_handlers.registered()}
     unknown = sorted(name for name in modules.difference(FIT_FOR_FORKS) if not name.startswith("orchestrator."))

@@ -4,6 +4,7 @@ import _thread
 import asyncio
 import concurrent.futures
 import logging
+import multiprocessing
 import os
 import sqlite3
 import subprocess
@@ -52,8 +53,8 @@ def decorated(function):
 
 def play(name: str, *args):
     function = SCENES[name]
-    if function is wait:
-        return asyncio.run(wait(*args))  # a thread that `async_to_sync` starts would outlast a stop
+    if function in (wait, wait_beside_a_thread):
+        return asyncio.run(function(*args))  # a thread that `async_to_sync` starts would outlast a stop
     return async_to_sync(function)(*args) if iscoroutinefunction(function) else function(*args)
 
 
@@ -169,6 +170,28 @@ def descriptors_left_by_threads():
         thread.start()
         thread.join()
     return psutil.Process().num_fds() - before
+
+
+@scene
+async def wait_beside_a_thread(tag, whose):
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+
+    if whose == "a library's":
+        left.append(BatchSpanProcessor(SpanExporter()))
+    else:
+        threading.Thread(target=time.sleep, args=[600], name="the-bodys-own", daemon=True).start()
+    await wait(tag)
+
+
+kept_pool = cache(partial(multiprocessing.get_context("spawn").Pool, 1))
+
+
+@scene
+async def use_a_kept_pool(tag):
+    workers = [await asyncio.to_thread(kept_pool().apply, os.getpid)]
+    journal.note(tag, "start", subprocess=workers[0])
+    await latch(tag)
+    return workers[0] == await asyncio.to_thread(kept_pool().apply, os.getpid)
 
 
 @scene

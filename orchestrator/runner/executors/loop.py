@@ -80,7 +80,7 @@ class Loop(Sharing):
 
         def goes_on(has_tasks: bool) -> bool:
             self.host.monitor.linger(attempt, has_tasks)
-            if is_waiting := not has_tasks and bool(self.calls or (attempt.is_interrupted and attempt.at_work)):
+            if is_waiting := not has_tasks and bool(self.calls or self.has_threads_at_work()):
                 self._unblock_calls()
             return has_tasks or is_waiting
 

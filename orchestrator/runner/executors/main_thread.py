@@ -27,7 +27,7 @@ from orchestrator.runner.current import running
 from orchestrator.runner.executors import kept_loop
 from orchestrator.runner.executors.base import LOOK_EVERY, Captured, Executor, end_statements, run_to_end
 from orchestrator.runner.isolation import connections as loans
-from orchestrator.runner.isolation import locals, subprocesses
+from orchestrator.runner.isolation import locals, subprocesses, threads
 from orchestrator.store import database
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ class MainThread(Executor):
         if not attempt.host.mark:
             return
         give_up = time.monotonic() + TIME_FOR_THREADS
-        while attempt.is_interrupted and (attempt.at_work or spared):
+        while attempt.is_interrupted and (spared or threads.left_at_work(attempt)):
             if time.monotonic() > give_up:
                 self._exit()
             time.sleep(LOOK_EVERY)
@@ -184,6 +184,7 @@ class MainThread(Executor):
 
     def _exit(self) -> NoReturn:
         """A thread, or a process from the set-up, may still be at the body's work. The supervisor records the end."""
+        threads.warn_of(self.attempt)
         subprocesses.kill_all_but(self.attempt.host.lasting_subprocesses)
         exiting.run_handlers(TIME_TO_EXIT)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -13,8 +14,8 @@ from orchestrator.engine.endings import Ending
 from orchestrator.engine.exchange import Verdict
 from orchestrator.runner import receivers
 from orchestrator.runner.attempt import Attempt, Host
-from orchestrator.runner.executors.base import Executor, end_statements
-from orchestrator.runner.isolation import locals, subprocesses
+from orchestrator.runner.executors.base import LOOK_EVERY, Executor, end_statements
+from orchestrator.runner.isolation import locals, subprocesses, threads
 from orchestrator.runner.isolation.borrowing import Pool, Sessions
 from orchestrator.runner.thread_pool import ThreadPool
 
@@ -71,7 +72,7 @@ class SharedHost(Host):
 class Sharing(Executor):
     sessions: Sessions | None = None
     needs_permits = True
-    has_blocked = was_told_to_stop = False
+    has_blocked = was_told_to_stop = _has_warned = False
     excused = excused_silence = excused_heartbeat = 0.0
     """The seconds for which neighbours have blocked the loop: in all, and since that heartbeat."""
 
@@ -157,6 +158,15 @@ class Sharing(Executor):
             self._children_of_threads.discard(children)
             self.subprocesses += children.new()
 
+    def has_threads_at_work(self) -> bool:
+        """After a stop. They get a moment before the log names them."""
+        if not (self.attempt.is_interrupted and threads.left_at_work(self.attempt)):
+            return False
+        if not self._has_warned and time.monotonic() > self.attempt.slot.asked_at + 0.5:
+            self._has_warned = True
+            threads.warn_of(self.attempt)
+        return True
+
     def may_have_subprocesses(self) -> bool:
         for children in list(self._children_of_threads):
             self.subprocesses += children.new()
@@ -167,9 +177,19 @@ class Sharing(Executor):
         attempt, fence = self.attempt, self.attempt.job.fence
         self.note_unmarked()
         started, self.subprocesses = self.subprocesses, []
-        if subprocesses.kill_those_of(fence, [*started, *self._own_strays()]):
+        started += self._own_strays()
+        managed = subprocesses.managed_among(started)
+        if managed and attempt.is_interrupted:
+            self._wait_for_neighbours()
+        if subprocesses.kill_those_of(fence, started if attempt.is_interrupted else set(started) - managed):
             with self.with_sessions_of_its_own(may_wait=False):
                 end_statements(f"{attempt.host.mark} {fence}", fence)
+
+    def _wait_for_neighbours(self) -> None:
+        """A pool's workers may be at a stopped body's work, but serve its neighbours too. The grace bounds this."""
+        self.host.retire_for("a stopped body left processes of `multiprocessing` running")
+        while not all(each.is_over or each.is_interrupted for each in list(self.host.attempts.values())):
+            time.sleep(LOOK_EVERY)
 
     def note_unmarked(self) -> bool:
         """Whether it has started a process whose orphans would have no mark."""

@@ -38,10 +38,9 @@ class Thread(Sharing):
             self.host.retire_for("a body left an event loop running")
 
     async def stop_leftovers(self) -> None:
-        attempt = self.attempt
         self.close_sessions()
         while True:
-            is_last = not (attempt.is_interrupted and attempt.at_work)
+            is_last = not self.has_threads_at_work()
             self.host.wait_for_strays()
             if self.may_have_subprocesses():
                 self.kill_subprocesses()

@@ -15,13 +15,13 @@ from weakref import WeakKeyDictionary
 
 import psutil
 
-from orchestrator.patches import popen, process_pools
+from orchestrator.patches import popen
 from orchestrator.runner.current import running
 
 MARK = "ORCHESTRATOR_FENCE"
 TICK = 0.01
 UNMARKED_STARTS = frozenset({"os.system", "os.posix_spawn", "os.fork", "os.forkpty"})
-HELPERS = "from multiprocessing.resource_tracker ", "from multiprocessing.forkserver "
+TRACKER, FORK_SERVER = ".resource_tracker import main", ".forkserver import main"
 
 _of_threads: WeakKeyDictionary[threading.Thread, "ThreadChildren"] = WeakKeyDictionary()
 _zombies: set[psutil.Process] = set()
@@ -104,13 +104,15 @@ def birth_of(process: psutil.Process) -> float | None:
     return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot)
 
 
+def managed_among(started: Collection[psutil.Process]) -> set[psutil.Process]:
+    """Those of `multiprocessing`, and so perhaps of a pool that many bodies use, as joblib's is."""
+    return set(_alive(set(started).intersection(_of_multiprocessing()))) if started else set()
+
+
 def kill_those_of(fence: int, started: Collection[psutil.Process]) -> bool:
     """In a shared process. Returns when they are dead, and says whether any was alive."""
-    own = {each for each in started if mark_of(each) in (None, str(fence))}
-    if own & set(_alive(_of_multiprocessing())):  # a pool's workers serve the neighbours too
-        workers = process_pools.worker_pids()
-        own = {each for each in own if each.pid not in workers}
-    own, found_any = {each for each in own if not _is_helper(each)}, False
+    own = {each for each in started if mark_of(each) in (None, str(fence)) and not _runs(each, TRACKER, FORK_SERVER)}
+    found_any = False
     while victims := _alive(own.union(each for each in descendants(os.getpid()) if mark_of(each) == str(fence))):
         own, found_any = {*victims, *(each for victim in victims for each in descendants(victim.pid))}, True
         kill_each(own)
@@ -124,15 +126,16 @@ def kill_all_but(spared: Collection[psutil.Process]) -> tuple[bool, bool]:
     with suppress(ChildProcessError):
         while spared or os.waitpid(-1, os.WNOHANG):
             children = [each for each in psutil.Process().children() if each not in spared]
-            victims = _alive(each for child in children for each in (child, *descendants(child.pid)))
-            if spared and not victims:
+            alive = _alive(each for child in children for each in (child, *descendants(child.pid)))
+            is_managed |= any(_runs(each, TRACKER, FORK_SERVER) for each in alive) or bool(managed_among(alive))
+            # A tracker deletes the others' semaphores, and exits, when the child has been replaced.
+            if not (victims := [each for each in alive if not _runs(each, TRACKER)]):
                 for zombie in children:
                     os.waitpid(zombie.pid, os.WNOHANG)
                 break
-            found_any |= bool(victims)
-            is_managed |= any(map(_is_helper, victims)) or not set(victims).isdisjoint(_of_multiprocessing())
+            found_any = True
             kill_each(victims)
-            time.sleep(0.002 * bool(victims))
+            time.sleep(0.002)
     return found_any, is_managed
 
 
@@ -179,7 +182,7 @@ def _of_multiprocessing() -> list[psutil.Process]:
     return [each for each in descendants(os.getpid()) if each.pid in pids] if pids else []
 
 
-def _is_helper(process: psutil.Process) -> bool:
+def _runs(process: psutil.Process, *helpers: str) -> bool:
     with suppress(psutil.Error):
-        return any(word.startswith(HELPERS) for word in process.cmdline())
+        return any(helper in word for word in process.cmdline() for helper in helpers)
     return False

@@ -1,6 +1,7 @@
 """Makes a thread work for the attempt that started it, and a pool's job for the attempt that submitted it."""
 
 import functools
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -19,10 +20,12 @@ from orchestrator.patches import django_connections
 from orchestrator.patches import threads as hooks
 from orchestrator.patches.running_loop import hidden_loop
 from orchestrator.runner.current import running
-from orchestrator.runner.isolation import locals, subprocesses
+from orchestrator.runner.isolation import locals, subprocesses, upkeep
 
 if TYPE_CHECKING:
     from orchestrator.runner.attempt import Attempt
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -57,9 +60,24 @@ def submit_job(submit: hooks.Submit, job: Callable[[], Any]) -> Future[Any]:
         future = submit(functools.partial(_run_job, attempt, job))
     finally:
         running.reset(token)
-    attempt.at_work.add(future)
-    future.add_done_callback(attempt.at_work.discard)
+    attempt.at_work[future] = False
+    future.add_done_callback(attempt.at_work.pop)
     return future
+
+
+def left_at_work(attempt: "Attempt") -> list[str]:
+    """After a stop, the names of the threads that may still be doing the body's work."""
+    return [
+        getattr(each, "name", "a pool's job")
+        for each, is_upkeep in list(attempt.at_work.items())
+        if not is_upkeep or upkeep.runs_the_projects_code(each, _module_of(attempt))
+    ]
+
+
+def warn_of(attempt: "Attempt") -> None:
+    if names := ", ".join(left_at_work(attempt)[:5]):
+        message = "Task %s was stopped, but its process must be killed unless these threads end: %s."
+        logger.warning(message, attempt.slot.title.decode(errors="ignore"), names)
 
 
 def close_connections() -> None:
@@ -77,9 +95,12 @@ def close_connections() -> None:
 
 def _before_start(thread: threading.Thread) -> None:
     if (attempt := running.get()) and not (thread.daemon and is_importing.get()):
+        attempt.at_work[thread] = upkeep.is_started_as_upkeep(thread, _module_of(attempt))
         thread.run = functools.partial(_run_thread, attempt, thread.run)  # type: ignore[method-assign]
-        if not hooks.is_sentrys(thread):
-            attempt.at_work.add(thread)
+
+
+def _module_of(attempt: "Attempt") -> str:
+    return getattr(attempt.definition.function, "__module__", "")
 
 
 def _run_thread(attempt: "Attempt", run: Callable[[], None], *_: object) -> None:
@@ -91,7 +112,7 @@ def _run_thread(attempt: "Attempt", run: Callable[[], None], *_: object) -> None
     finally:
         _drop_own_connections()
         subprocesses.forget_this_thread()
-        attempt.at_work.discard(threading.current_thread())
+        attempt.at_work.pop(threading.current_thread(), None)
         vars(threading.current_thread()).pop("run", None)  # which refers back to the thread
 
 
