@@ -102,6 +102,7 @@ class Parts:
         host = Child(*arguments) if part == CHILD else SharedProcess(*arguments, crowd)
         with allow_join_result():  # a body may wait for one of the host project's tasks
             host.serve(self._context)
+        subprocesses.kill_all_but(host.lasting_subprocesses)  # or an exit handler would wait for a pool's workers
         if host.retiring_for:
             logger.info("This %s makes way for a new one: %s.", part, host.retiring_for)
         return EX_RECYCLE if host.retiring_for else 0
