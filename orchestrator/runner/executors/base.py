@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
@@ -109,6 +109,21 @@ class Executor:
 @cache
 def _warnings_about(task_name: str) -> list[str]:
     return []
+
+
+def capture(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Captured:
+    """Its value may be an awaitable even for a `def`, such as a plain decorator around an `async def`."""
+    try:
+        return function(*args, **kwargs), None
+    except BaseException as exception:
+        return None, exception
+
+
+async def capture_awaited(body: Awaitable[Any]) -> Captured:
+    try:
+        return await body, None
+    except BaseException as exception:
+        return None, exception
 
 
 def run_to_end(stages: Coroutine[Any, Any, T]) -> T:

@@ -18,7 +18,7 @@ from orchestrator.errors import InvalidState
 from orchestrator.patches.running_loop import hidden_loop
 from orchestrator.runner import exiting
 from orchestrator.runner.current import running
-from orchestrator.runner.executors.base import Captured, run_to_end
+from orchestrator.runner.executors.base import Captured, capture, capture_awaited, run_to_end
 from orchestrator.runner.executors.kept_loop import attempt_of
 from orchestrator.runner.executors.sharing import Sharing
 from orchestrator.runner.middleware import Around
@@ -60,13 +60,10 @@ class Loop(Sharing):
         self._task = asyncio.Task(Steps(self._run(), self), loop=self.host.loop, context=self.attempt.context)
 
     async def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Captured:
-        try:
-            if self.attempt.is_interrupted:
-                raise asyncio.CancelledError
-            value = function(*args, **kwargs)
-            return (await value if inspect.isawaitable(value) else value), None
-        except BaseException as exception:
-            return None, exception
+        if self.attempt.is_interrupted:
+            return None, asyncio.CancelledError()
+        value, error = capture(function, args, kwargs)
+        return await capture_awaited(value) if inspect.isawaitable(value) else (value, error)
 
     def interrupt(self) -> None:
         attempt, task = self.attempt, self._task

@@ -25,7 +25,15 @@ from orchestrator.patches.running_loop import get_running_loop, set_running_loop
 from orchestrator.runner import exiting, receivers
 from orchestrator.runner.current import running
 from orchestrator.runner.executors import kept_loop
-from orchestrator.runner.executors.base import LOOK_EVERY, Captured, Executor, end_statements, run_to_end
+from orchestrator.runner.executors.base import (
+    LOOK_EVERY,
+    Captured,
+    Executor,
+    capture,
+    capture_awaited,
+    end_statements,
+    run_to_end,
+)
 from orchestrator.runner.isolation import connections as loans
 from orchestrator.runner.isolation import locals, subprocesses, threads
 from orchestrator.store import database
@@ -63,14 +71,9 @@ class MainThread(Executor):
             asyncio.set_event_loop(self._loop.loop)
 
     async def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Captured:
-        try:
-            value = function(*args, **kwargs)
-        except BaseException as exception:
-            return None, exception
-        finally:
-            self._forget_running_loop()
-        # An awaitable may also come from a plain decorator around an `async def`.
-        return self._await(value) if value is not None and inspect.isawaitable(value) else (value, None)
+        value, error = capture(function, args, kwargs)
+        self._forget_running_loop()
+        return self._await(value) if value is not None and inspect.isawaitable(value) else (value, error)
 
     async def wind_down(self) -> None:
         """A plain body may have run the loop itself."""
@@ -134,11 +137,8 @@ class MainThread(Executor):
         async def main() -> None:
             database.sync_thread.set(sync_thread)
             async with ThreadSensitiveContext(executor=sync_thread):  # type: ignore[call-arg,no-untyped-call,unused-ignore]
-                try:
-                    attempt.on_stop(partial(loop.call_soon_threadsafe, cancel))
-                    captured.append((await body, None))
-                except BaseException as exception:
-                    captured.append((None, exception))
+                attempt.on_stop(partial(loop.call_soon_threadsafe, cancel))
+                captured.append(await capture_awaited(body))
                 attempt.on_stop(None)
                 await self._cancel_leftovers()
 

@@ -4,14 +4,14 @@ import asyncio
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from orchestrator.errors import Stopped
 from orchestrator.patches.running_loop import get_running_loop, set_running_loop
 from orchestrator.patches.thread_interrupts import raise_in
 from orchestrator.runner import exiting, thread_pool
-from orchestrator.runner.executors.base import LOOK_EVERY, Captured, run_to_end
+from orchestrator.runner.executors.base import LOOK_EVERY, Captured, capture, capture_awaited, run_to_end
 from orchestrator.runner.executors.sharing import Sharing
 
 
@@ -22,11 +22,8 @@ class Thread(Sharing):
         self.host.body_threads.run(self._run, is_urgent=True).add_done_callback(exiting.unless_done)
 
     async def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Captured:
-        try:
-            value = function(*args, **kwargs)
-        except BaseException as exception:
-            return None, exception
-        return asyncio.run(_capture(value)) if inspect.isawaitable(value) else (value, None)
+        value, error = capture(function, args, kwargs)
+        return asyncio.run(capture_awaited(value)) if inspect.isawaitable(value) else (value, error)
 
     def interrupt(self) -> None:
         raise_in(self._thread, Stopped)
@@ -57,10 +54,3 @@ class Thread(Sharing):
         if attempt.is_interrupted:  # the exception may have struck inside a lock that this thread would keep for good
             thread_pool.retire_this_thread()
         self.host.hand_in(attempt, ending)
-
-
-async def _capture(body: Awaitable[Any]) -> Captured:
-    try:
-        return await body, None
-    except BaseException as exception:
-        return None, exception
