@@ -19,7 +19,7 @@ from orchestrator.store import database, sealing
 
 if TYPE_CHECKING:
     from orchestrator.runner.attempt import Attempt
-    from orchestrator.runner.executors.main_thread import MainThread
+    from orchestrator.runner.executors.main_thread import MainThreadExecutor
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ LIBRARIES = "django", "psycopg", "contextlib", "sentry_sdk", "opentelemetry"
 
 async def run(attempt: "Attempt") -> Ending:
     """How the attempt ends if its end has not committed after all. It never awaits, since it has the main thread."""
-    job, connection, executor = attempt.job, database.connection(), cast("MainThread", attempt.executor)
+    job, connection, executor = attempt.job, database.connection(), cast("MainThreadExecutor", attempt.executor)
     ending = session = verdict = around_hooks = None
     is_finishing = has_committed = False
 

@@ -27,7 +27,7 @@ from orchestrator.runner import atomic, middleware, outcomes, receivers
 from orchestrator.runner.current import running
 from orchestrator.runner.isolation import threads
 from orchestrator.runner.isolation.baseline import Baseline
-from orchestrator.runner.logbook import Logbook
+from orchestrator.runner.logbook import LogBuffer
 from orchestrator.runner.slot import Slot
 from orchestrator.runner.stored_current import StoredCurrent
 from orchestrator.store import sealing
@@ -61,7 +61,7 @@ class Host:
 
 class Attempt:
     is_over = is_interrupted = has_completed = has_marked = has_unmarked = left_transaction_open = False
-    logbook: Logbook | None = None
+    logbook: LogBuffer | None = None
     _interrupt: Callable[[], object] | None = None
 
     def __init__(self, job: Job, definition: Definition, slot: Slot, host: Host, executor: type["Executor"]) -> None:
@@ -129,9 +129,9 @@ class Attempt:
         ending.progress, ending.log = self.slot.progress(), self.slot.logged()
         return ending
 
-    def middleware(self) -> middleware.Around | None:
+    def middleware(self) -> middleware.MiddlewareStack | None:
         chain = None if self.job.queue == CONTROL else middleware.configured()  # bulk work is not the project's
-        return middleware.Around(chain, self.current, self._captured) if chain else None
+        return middleware.MiddlewareStack(chain, self.current, self._captured) if chain else None
 
     def join(self) -> None:
         """Makes the calling context work for this attempt."""
@@ -202,7 +202,7 @@ class Attempt:
     async def _run_traced(self) -> Ending:
         """Tracing and Sentry cover the receivers, an atomic body's commit and its hooks too."""
         chain = middleware.built_in_for(self._captured)
-        telemetry = middleware.Around(chain, self.current, self._captured) if chain else None
+        telemetry = middleware.MiddlewareStack(chain, self.current, self._captured) if chain else None
         if telemetry and (error := telemetry.enter()) is not None:
             ending = await self.stop_leftovers(endings.raised(error))
         else:

@@ -20,7 +20,7 @@ _formatter = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"
 _formatter.converter = time.gmtime
 
 
-class Logbook:
+class LogBuffer:
     text = b""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Handler(logging.Handler):
             self._last = record  # which comes twice if a logger has begun to propagate
             with suppress(Exception):  # the other handlers have reported a record that cannot be formatted
                 text = storable(_formatter.format(record), LONGEST_RECORD)
-                attempt.logbook = logbook = attempt.logbook or Logbook()
+                attempt.logbook = logbook = attempt.logbook or LogBuffer()
                 with logbook.lock:
                     logbook.add(text)
                     attempt.slot.log, attempt.slot.has_log = logbook.text, True

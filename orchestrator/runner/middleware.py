@@ -61,7 +61,7 @@ def load(captured: str) -> dict[str, Any]:
     return values
 
 
-class Around:
+class MiddlewareStack:
     """A chain's context managers around one body. They may replace its exception, but cannot swallow it."""
 
     def __init__(self, chain: Chain, attempt: Current, values: Mapping[str, Any]) -> None:

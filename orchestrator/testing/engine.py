@@ -28,7 +28,7 @@ from orchestrator.models.work import MAY_EXPIRE
 from orchestrator.processes.decide.cache import Cache
 from orchestrator.processes.decide.decider import Decider
 from orchestrator.runner.attempt import Attempt, Host
-from orchestrator.runner.executors.main_thread import MainThread
+from orchestrator.runner.executors.main_thread import MainThreadExecutor
 from orchestrator.runner.isolation.baseline import Baseline
 from orchestrator.runner.slot import Slot
 from orchestrator.scheduler import debounced_calls, due_tasks, expired_work, total_timeouts
@@ -160,7 +160,7 @@ class Inline:
             host, slot = Host(), Slot()
             host.baseline = Baseline(Context(), with_signals=current_thread() is main_thread(), with_caches=True)
             slot.begin(job, 0)
-            executor = cast(MainThread, Attempt(job, definition, slot, host, MainThread).executor)
+            executor = cast(MainThreadExecutor, Attempt(job, definition, slot, host, MainThreadExecutor).executor)
             ending = executor.run()
             executor.tell(ending, exchange([ending]).ended[0])
 

@@ -42,7 +42,7 @@ FOR_NEWER_CODE = 0.001
 NEVER = float("inf")
 
 
-class Lookout:
+class DecisionListener:
     """Is told what a supervisor must know of a decision. This base class tells nobody."""
 
     def deciding(self, id: UUID | None) -> None: ...
@@ -52,17 +52,20 @@ class Lookout:
 
 
 class Decider:
-    """With a `lookout`, it uses SIGALRM for deadlines, and so must run in a program's main thread.
+    """With a `listener`, it uses SIGALRM for deadlines, and so must run in a program's main thread.
 
     With `versions`, the digests of this program's processes, it leaves those to newer code that is up.
     """
 
     def __init__(
-        self, cache: Cache | None = None, lookout: Lookout | None = None, versions: Mapping[str, str] | None = None
+        self,
+        cache: Cache | None = None,
+        listener: DecisionListener | None = None,
+        versions: Mapping[str, str] | None = None,
     ) -> None:
         self._cache = Cache() if cache is None else cache
-        self._is_timed = lookout is not None
-        self._lookout = lookout or Lookout()
+        self._is_timed = listener is not None
+        self._listener = listener or DecisionListener()
         self._versions = versions or {}
         self._in_flight: UUID | None = None
         self._renewed_at = 0.0
@@ -78,7 +81,7 @@ class Decider:
             wakeups.wake_processes({id: due_in})
             return None
         self._in_flight, self._renewed_at, self._job = id, time.monotonic(), None
-        self._lookout.deciding(id)
+        self._listener.deciding(id)
         try:
             for round in count(1):
                 due_in = self.decide_once(id, offer)
@@ -171,10 +174,10 @@ class Decider:
                 link().tolerate(lambda: link().locks.renew(str(self._in_flight)))
                 self._renewed_at = time.monotonic()
             if seen != (seen := deliveries.progress()):
-                self._lookout.in_code(findings.replayed)
+                self._listener.in_code(findings.replayed)
             return seen
 
-        deliveries.on_replayed = lambda: self._lookout.in_code(True)
+        deliveries.on_replayed = lambda: self._listener.in_code(True)
         try:
             with (
                 logs.working_on(None, snapshot.id),
@@ -201,16 +204,16 @@ class Decider:
 
     def _close(self, replay: Replay | None, patience: float = 1) -> None:
         if replay and replay.root and not replay.root.done:
-            self._lookout.deciding(replay.id)
+            self._listener.deciding(replay.id)
             with suppress(BaseException), self._guarded(patience, lambda: None, Stall):
                 replay.close()
-            self._lookout.deciding(self._in_flight)
+            self._listener.deciding(self._in_flight)
 
     @contextmanager
     def _guarded(
         self, seconds: float, progress: Callable[[], object], overrun: Callable[[], BaseException]
     ) -> Iterator[None]:
-        self._lookout.in_code(False)
+        self._listener.in_code(False)
         try:
             with (
                 guard.database_refused(),
@@ -218,11 +221,11 @@ class Decider:
             ):
                 yield
         finally:
-            self._lookout.in_code(None)
+            self._listener.in_code(None)
 
     def _let_go(self, due_in: float) -> None:
         id, self._in_flight = self._in_flight, None
-        self._lookout.deciding(None)
+        self._listener.deciding(None)
         if id:
             link().tolerate(lambda: link().locks.release(str(id)))
             wakeups.wake_processes({id: due_in})

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from orchestrator.errors import Stopped
-from orchestrator.runner.middleware import Around
+from orchestrator.runner.middleware import MiddlewareStack
 from orchestrator.store import database, sql
 
 if TYPE_CHECKING:
@@ -62,10 +62,10 @@ class Executor:
         """Runs a step that may block. A stop abandons a transfer of a payload."""
         return step()
 
-    async def enter_middleware(self, around: Around) -> BaseException | None:
+    async def enter_middleware(self, around: MiddlewareStack) -> BaseException | None:
         return around.enter()
 
-    def exit_middleware(self, around: Around, error: BaseException | None) -> BaseException | None:
+    def exit_middleware(self, around: MiddlewareStack, error: BaseException | None) -> BaseException | None:
         return around.exit(error)
 
     def run_aside(self, call: Callable[[], T]) -> T:

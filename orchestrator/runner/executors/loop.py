@@ -20,8 +20,8 @@ from orchestrator.runner import exiting
 from orchestrator.runner.current import running
 from orchestrator.runner.executors.base import Captured, capture, capture_awaited, run_to_end
 from orchestrator.runner.executors.kept_loop import attempt_of
-from orchestrator.runner.executors.sharing import Sharing
-from orchestrator.runner.middleware import Around
+from orchestrator.runner.executors.sharing import SharedExecutor
+from orchestrator.runner.middleware import MiddlewareStack
 from orchestrator.runner.thread_pool import ThreadPool, settle
 from orchestrator.store import database
 
@@ -51,7 +51,7 @@ def begin_all(executors: Sequence[Any]) -> None:
         executor.begin()
 
 
-class Loop(Sharing):
+class LoopExecutor(SharedExecutor):
     _sync_calls: deque[tuple[Future[Any], Callable[[], Any]]] | None = None
 
     def begin(self) -> None:
@@ -98,7 +98,7 @@ class Loop(Sharing):
             return await asyncio.wrap_future(transfer)
         return await self._wait_for(self.call_in_turn(partial(copy_context().run, step)))  # type: ignore[no-any-return]
 
-    async def enter_middleware(self, around: Around) -> BaseException | None:
+    async def enter_middleware(self, around: MiddlewareStack) -> BaseException | None:
         """As in a child, a middleware runs in the body's thread and may use the database."""
         name = self.attempt.job.name
         if aliases := _kept_by_middleware.get(name):
@@ -108,7 +108,7 @@ class Loop(Sharing):
         _kept_by_middleware[name] = {each.wrapper.alias for each in self.sessions or () if each.wrapper.connection}
         return error
 
-    def exit_middleware(self, around: Around, error: BaseException | None) -> BaseException | None:
+    def exit_middleware(self, around: MiddlewareStack, error: BaseException | None) -> BaseException | None:
         with self.in_place():
             return around.exit(error)
 
@@ -178,7 +178,7 @@ class Steps(Coroutine[Any, Any, Any]):
 
     __slots__ = "_attempt", "_coroutine", "_executor"
 
-    def __init__(self, coroutine: Any, executor: Loop) -> None:
+    def __init__(self, coroutine: Any, executor: LoopExecutor) -> None:
         self._coroutine, self._executor, self._attempt = coroutine, executor, executor.attempt
 
     def send(self, value: Any, resume: Callable[[Any], Any] | None = None) -> Any:
@@ -224,16 +224,16 @@ class _InPlace(concurrent.futures.Executor):
         return future
 
 
-def _present() -> Loop:
+def _present() -> LoopExecutor:
     attempt = running.get()
-    if attempt is None or attempt.is_over or not isinstance(attempt.executor, Loop):
+    if attempt is None or attempt.is_over or not isinstance(attempt.executor, LoopExecutor):
         raise InvalidState("The attempt that began this call is over.")
     return attempt.executor
 
 
 def _create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
     executor = (attempt := attempt_of(options)) and attempt.executor
-    if not (isinstance(executor, Loop) and asyncio.iscoroutine(coroutine)):
+    if not (isinstance(executor, LoopExecutor) and asyncio.iscoroutine(coroutine)):
         return asyncio.Task(coroutine, loop=loop, **options)
     task = asyncio.Task(Steps(coroutine, executor), loop=loop, **options)
     executor.tasks.add(task)

@@ -44,7 +44,7 @@ TIME_FOR_THREADS, TIME_TO_EXIT = 0.1, 1.0
 _flush_c_streams = partial(ctypes.CDLL(None).fflush, None)
 
 
-class MainThread(Executor):
+class MainThreadExecutor(Executor):
     may_have_statements = False
     """Sessions that the body has lost hold of may still be at work."""
 

@@ -16,7 +16,7 @@ from orchestrator.runner import receivers
 from orchestrator.runner.attempt import Attempt, Host
 from orchestrator.runner.executors.base import LOOK_EVERY, Executor, end_statements
 from orchestrator.runner.isolation import locals, subprocesses, threads
-from orchestrator.runner.isolation.borrowing import Pool, Sessions
+from orchestrator.runner.isolation.borrowing import ConnectionPool, Sessions
 from orchestrator.runner.thread_pool import ThreadPool
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class SharedHost(Host):
 
     def share(self, connections: int) -> None:
         """In the loop's thread, after the set-up."""
-        self.connections, self.loop_locals = Pool(connections), locals.of_this_thread()
+        self.connections, self.loop_locals = ConnectionPool(connections), locals.of_this_thread()
         self.loop_children = subprocesses.of_this_thread()
         self.loop_children.new()
         subprocesses.mark_environments(self.mark or "")
@@ -69,7 +69,7 @@ class SharedHost(Host):
             are_noted.wait(1)
 
 
-class Sharing(Executor):
+class SharedExecutor(Executor):
     sessions: Sessions | None = None
     needs_permits = True
     has_blocked = was_told_to_stop = _has_warned = False
@@ -202,7 +202,9 @@ class Sharing(Executor):
         if not strays:
             return []
         others = [each for each in list(self.host.attempts.values()) if not (each is attempt or each.is_over)]
-        rivals = [each for each in others if not attempt.has_unmarked or cast(Sharing, each.executor).note_unmarked()]
+        rivals = [
+            each for each in others if not attempt.has_unmarked or cast(SharedExecutor, each.executor).note_unmarked()
+        ]
         first_rival_at = min((each.slot.started for each in rivals), default=float("inf"))
         for stray in list(strays):
             born_at = subprocesses.birth_of(stray)

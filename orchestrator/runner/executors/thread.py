@@ -12,10 +12,10 @@ from orchestrator.patches.running_loop import get_running_loop, set_running_loop
 from orchestrator.patches.thread_interrupts import raise_in
 from orchestrator.runner import exiting, thread_pool
 from orchestrator.runner.executors.base import LOOK_EVERY, Captured, capture, capture_awaited, run_to_end
-from orchestrator.runner.executors.sharing import Sharing
+from orchestrator.runner.executors.sharing import SharedExecutor
 
 
-class Thread(Sharing):
+class ThreadExecutor(SharedExecutor):
     needs_permits = False
 
     def begin(self) -> None:

@@ -39,7 +39,7 @@ WHERE current_setting(name, true) IS DISTINCT FROM value
 """
 
 
-class Pool:
+class ConnectionPool:
     """For each alias, `permits` connections at once for those who can wait. At most `most_idle` are kept."""
 
     def __init__(self, permits: int) -> None:
@@ -74,7 +74,7 @@ class Pool:
 class Session:
     """One attempt's, on one alias."""
 
-    def __init__(self, pool: Pool, alias: str, permits: threading.Semaphore | None) -> None:
+    def __init__(self, pool: ConnectionPool, alias: str, permits: threading.Semaphore | None) -> None:
         self.wrapper: Any = connections.create_connection(alias)
         self.may_wait = self.has_permit = self.is_kept = self.is_reserved = self.is_canceled = False
         self._pool, self._permits = pool, permits
@@ -194,7 +194,7 @@ class Session:
 
 
 class Sessions(list[Session]):
-    def __init__(self, pool: Pool, permits: Mapping[str, threading.Semaphore]) -> None:
+    def __init__(self, pool: ConnectionPool, permits: Mapping[str, threading.Semaphore]) -> None:
         super().__init__(Session(pool, alias, permits.get(alias)) for alias in connections)
 
     @property

@@ -16,22 +16,22 @@ from orchestrator.engine.endings import Ending
 from orchestrator.engine.exchange import Answer, Job
 from orchestrator.line import gate
 from orchestrator.line.gate import CONTROL
-from orchestrator.processes.decide.decider import Decider, Lookout
+from orchestrator.processes.decide.decider import Decider, DecisionListener
 from orchestrator.processes.decide.launch import Offer
 from orchestrator.runner import receivers
 from orchestrator.runner.attempt import Attempt
 from orchestrator.runner.executors import kept_loop
-from orchestrator.runner.executors.main_thread import MainThread
+from orchestrator.runner.executors.main_thread import MainThreadExecutor
 from orchestrator.store.redis_link import link
 from orchestrator.worker import feed
 from orchestrator.worker.hosts import set_up
 from orchestrator.worker.hosts.pace import Pace
-from orchestrator.worker.hosts.supervised import LOOK_AROUND_EVERY, Observer, Supervised
+from orchestrator.worker.hosts.supervised import LOOK_AROUND_EVERY, Observer, SupervisedHost
 from orchestrator.worker.plan import Plan
 from orchestrator.worker.supervise.board import STOP_SIGNAL, Board
 
 
-class Child(Supervised, Lookout):
+class Child(SupervisedHost, DecisionListener):
     """A host with one slot, which also decides processes."""
 
     def __init__(self, board: Board, plan: Plan, observer: Observer) -> None:
@@ -44,7 +44,7 @@ class Child(Supervised, Lookout):
         """How many were ready behind the last pick."""
         self._pace = Pace(board.header)
         self._has_just_decided = True  # it may replace a child that a decision has killed
-        self._decider = Decider(lookout=self, versions=versions.of_processes())
+        self._decider = Decider(listener=self, versions=versions.of_processes())
 
     def serve(self, context: Context) -> None:
         handlers = {STOP_SIGNAL: self._deliver_stop, signal.SIGTERM: self._terminate}
@@ -92,8 +92,8 @@ class Child(Supervised, Lookout):
         (definition,) = self.begin([job], [self._slot], others=0)
         if isinstance(definition, Ending):
             return self._go_on(self.feed.finish(definition), is_idle=None)
-        self._attempt = attempt = Attempt(job, definition, self._slot, self, MainThread)
-        executor = cast(MainThread, attempt.executor)
+        self._attempt = attempt = Attempt(job, definition, self._slot, self, MainThreadExecutor)
+        executor = cast(MainThreadExecutor, attempt.executor)
         self._pace.begin(self._behind)
         ending = executor.run()
         self._attempt = None

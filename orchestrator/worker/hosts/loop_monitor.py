@@ -14,7 +14,7 @@ from orchestrator.engine.endings import Ending, Stop
 from orchestrator.errors import Stopped
 from orchestrator.models import Outcome
 from orchestrator.runner.attempt import Attempt
-from orchestrator.runner.executors.sharing import Monitor, Sharing
+from orchestrator.runner.executors.sharing import Monitor, SharedExecutor
 from orchestrator.worker.supervise.blame import LONGEST_BLOCK, quieter_than
 from orchestrator.worker.supervise.board import LONG_STEP, STOP_SIGNAL, Post
 
@@ -69,7 +69,7 @@ class LoopMonitor(Monitor):
         slot = attempt.slot
         if ending.outcome == Outcome.HANDED_BACK and slot.stop == Stop.CROWDED:
             ending.crowd = quieter_than(self._post.crowd)
-        if ending.outcome != Outcome.ERROR or slot.on_a_thread or cast(Sharing, attempt.executor).has_blocked:
+        if ending.outcome != Outcome.ERROR or slot.on_a_thread or cast(SharedExecutor, attempt.executor).has_blocked:
             return ending
         for kind, (at, other), cause in (
             ("Timeout", self._last_block, "it timed out while task {} blocked the event loop"),
@@ -91,7 +91,7 @@ class LoopMonitor(Monitor):
     def _note_block(self, blocker: Attempt, seconds: float) -> None:
         """Its neighbours' timeouts do not count that time, until they have doubled."""
         self._stepping = None  # so that no stop strikes in here
-        if not (executor := cast(Sharing, blocker.executor)).has_blocked:
+        if not (executor := cast(SharedExecutor, blocker.executor)).has_blocked:
             logger.warning(BLOCKED, blocker.slot.title.decode(errors="ignore"), seconds)
         executor.has_blocked, self._last_block = True, (time.monotonic(), blocker.slot.title)
         with self._excusing:
@@ -100,7 +100,7 @@ class LoopMonitor(Monitor):
                     self._give_time(attempt, seconds)
 
     def _give_time(self, attempt: Attempt, seconds: float) -> None:
-        slot, executor = attempt.slot, cast(Sharing, attempt.executor)
+        slot, executor = attempt.slot, cast(SharedExecutor, attempt.executor)
         executor.excused += seconds
         executor.excused_silence = seconds + executor.excused_silence * (slot.heartbeat == executor.excused_heartbeat)
         slot.started += seconds
@@ -128,11 +128,11 @@ class LoopMonitor(Monitor):
             if self._stops_seen != (asked := self._post.stops_asked):
                 self._stops_seen = asked
                 for attempt in list(self._attempts.values()):
-                    executor = cast(Sharing, attempt.executor)
+                    executor = cast(SharedExecutor, attempt.executor)
                     if attempt.slot.stop and attempt.slot.is_supervised and not executor.was_told_to_stop:
                         self._deliver(attempt, executor)
 
-    def _deliver(self, attempt: Attempt, executor: Sharing) -> None:
+    def _deliver(self, attempt: Attempt, executor: SharedExecutor) -> None:
         with self._excusing:
             is_held_up = not attempt.slot.on_a_thread and self._step_has_taken(TICK)
             is_blocker = self._stepping is attempt and self._step_has_taken(LONG_STEP)

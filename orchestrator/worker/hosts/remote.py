@@ -279,7 +279,7 @@ def _take_back(find: Callable[[], list[Ending]]) -> None:
 def _log(attempt: Report, lines: Sequence[str]) -> str | None:
     if not lines:
         return attempt.log
-    book = logbook.Logbook()
+    book = logbook.LogBuffer()
     new = (storable(line.rstrip("\n"), logbook.LONGEST_RECORD) for line in lines)
     book.add("\n".join([*filter(None, [attempt.log]), *new]))
     return book.text.decode()

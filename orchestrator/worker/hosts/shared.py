@@ -27,8 +27,8 @@ from orchestrator.models import Outcome
 from orchestrator.runner import exiting, receivers
 from orchestrator.runner.attempt import Attempt
 from orchestrator.runner.executors import loop as loop_executor
-from orchestrator.runner.executors.sharing import SharedHost, Sharing
-from orchestrator.runner.executors.thread import Thread
+from orchestrator.runner.executors.sharing import SharedExecutor, SharedHost
+from orchestrator.runner.executors.thread import ThreadExecutor
 from orchestrator.runner.isolation import subprocesses
 from orchestrator.runner.slot import Slot
 from orchestrator.store import sealing
@@ -36,7 +36,7 @@ from orchestrator.store.redis_link import link
 from orchestrator.worker import feed
 from orchestrator.worker.hosts import capacity, set_up
 from orchestrator.worker.hosts.loop_monitor import LoopMonitor
-from orchestrator.worker.hosts.supervised import LOOK_AROUND_EVERY, Observer, Supervised
+from orchestrator.worker.hosts.supervised import LOOK_AROUND_EVERY, Observer, SupervisedHost
 from orchestrator.worker.plan import Plan
 from orchestrator.worker.supervise.board import STOP_SIGNAL, Board
 
@@ -52,7 +52,7 @@ MOST_BYTES = 64_000_000
 Ended = tuple[Slot, Ending]
 
 
-class SharedProcess(Supervised, SharedHost):
+class SharedProcess(SupervisedHost, SharedHost):
     monitor: LoopMonitor
 
     def __init__(self, board: Board, plan: Plan, observer: Observer, crowd: int) -> None:
@@ -171,9 +171,11 @@ class SharedProcess(Supervised, SharedHost):
                 self._ended.append((slot, definition))
                 continue
             slot.on_a_thread = not definition.is_async
-            attempt = Attempt(job, definition, slot, self, Thread if slot.on_a_thread else loop_executor.Loop)
+            attempt = Attempt(
+                job, definition, slot, self, ThreadExecutor if slot.on_a_thread else loop_executor.LoopExecutor
+            )
             self.attempts[job.fence] = attempt
-            if isinstance(attempt.executor, Thread):
+            if isinstance(attempt.executor, ThreadExecutor):
                 self._on_threads += 1
                 attempt.executor.begin()
             else:
@@ -191,7 +193,7 @@ class SharedProcess(Supervised, SharedHost):
         if attempt := self.attempts.pop(slot.fence, None):
             if receivers.is_own(verdict):
                 self.observer.ended(verdict, time.monotonic() - slot.started)
-            if telling := cast(Sharing, attempt.executor).tell(ending, verdict):
+            if telling := cast(SharedExecutor, attempt.executor).tell(ending, verdict):
                 self._telling.add(telling)
                 telling.add_done_callback(self._telling.discard)
         self._on_threads -= slot.on_a_thread

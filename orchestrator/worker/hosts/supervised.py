@@ -31,7 +31,7 @@ class Observer(Protocol):
     def ended(self, verdict: Verdict, seconds: float = 0) -> None: ...
 
 
-class Supervised(Host):
+class SupervisedHost(Host):
     def __init__(self, board: Board, plan: Plan, observer: Observer, *, is_shared: bool) -> None:
         super().__init__()
         self.board, self.plan, self.observer = board, plan, observer

@@ -22,7 +22,7 @@ from orchestrator.worker.supervise.watchdog import Watchdog
 TIME_TO_NOTICE = 3.0
 
 
-class Standing(NamedTuple):
+class RosterEntry(NamedTuple):
     """A worker's note in the roster."""
 
     era: int
@@ -38,7 +38,7 @@ class Bookkeeper:
         self._lease = lease
         self._renewer = renewer
         self._notifier = notifier
-        self._standing, self._era_began = Standing(0, 0, 0, 0), -TIME_TO_NOTICE
+        self._roster_entry, self._era_began = RosterEntry(0, 0, 0, 0), -TIME_TO_NOTICE
 
     def keep(self) -> None:
         if self._renewer.has_renewed.wait(0.2) and self._renewer.latest:
@@ -77,15 +77,15 @@ class Bookkeeper:
         board, lease, now = self._board, self._lease, time.monotonic()
         has_forgotten = any(slot.is_supervised and slot.fence in self._watchdog.forgotten for slot in board.attempts())
         if not (has_forgotten or any(map(board.is_overstaying, board.taken()))):
-            if renewal.era != self._standing.era:
+            if renewal.era != self._roster_entry.era:
                 self._era_began = now - max(renewal.age_of_era or 0, 0)
-            self._standing = Standing(renewal.era, renewal.server, lease.id, lease.renewals)
+            self._roster_entry = RosterEntry(renewal.era, renewal.server, lease.id, lease.renewals)
         # The next renewal may extend the lease before the roster is told.
         listed_for = board.header.lease_ends - now + min(lease.length / 4, 2)
-        roster = link().tolerate(lambda: link().roster.sign_in(board.token, self._standing, listed_for))
+        roster = link().tolerate(lambda: link().roster.sign_in(board.token, self._roster_entry, listed_for))
         if not roster or lease.cleared_for == (renewal.era, renewal.server):
             return
-        others = [Standing(*each[: len(Standing._fields)]) for each in roster]  # a newer release may say more
+        others = [RosterEntry(*each[: len(RosterEntry._fields)]) for each in roster]  # a newer release may say more
         if all(each.era == renewal.era for each in others) and now > self._era_began + TIME_TO_NOTICE:
             # Older files can pass for a plain restart, except that they lack a renewal of a worker who has yet to come.
             absent = (each for each in others if each.server != renewal.server)

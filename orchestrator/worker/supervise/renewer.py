@@ -15,7 +15,7 @@ from orchestrator.engine.endings import Ending
 from orchestrator.engine.leases import Heartbeat, Lease, Renewal
 from orchestrator.store import functions
 from orchestrator.worker.supervise.board import Board
-from orchestrator.worker.supervise.watchdog import SHARE_OF_TIME, Sighting, Watchdog
+from orchestrator.worker.supervise.watchdog import SHARE_OF_TIME, SlotSnapshot, Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Renewer:
         self._idle_every = min(lease.length / 8, 2)
         # Bodies are killed this long after the last good renewal was sent, which is before any sweeper ends the lease.
         self._relied_on = lease.length - min(lease.length / 4, 2)
-        self._reported: dict[int, Sighting] = {}
+        self._reported: dict[int, SlotSnapshot] = {}
         self._unaccounted: set[int] = set()
         self._busy_every = BUSY_EVERY
         self._due = 0.0
@@ -44,7 +44,7 @@ class Renewer:
         self._watchdog.renew_now.clear()
         is_running = self._lease.io_busy or any(post.running for post in self._board.posts)
         is_uncleared = self.latest and self.latest[1:3] != self._lease.cleared_for
-        is_busy = self._watchdog.sightings or self._unaccounted or is_running or is_uncleared
+        is_busy = self._watchdog.snapshots or self._unaccounted or is_running or is_uncleared
         if is_asked or is_busy or time.monotonic() >= self._due:
             self._due = 0  # so that it is tried again if it fails
             began = time.thread_time()
@@ -63,7 +63,7 @@ class Renewer:
             board.header.lease_id = 0
             lease.replace()
         in_bodies = {slot.fence for slot in board.attempts() if slot.is_supervised}
-        sightings = dict(watchdog.sightings)
+        snapshots = dict(watchdog.snapshots)
         lease.draining = board.header.draining
         lease.highest_fence = max(post.highest_fence for post in board.posts)
         shared = board.shared_processes()
@@ -71,7 +71,7 @@ class Renewer:
         lags = (sent - post.loop_ticked_at if post.loop_is_stuck() else post.lag for post in shared)
         lease.loop_lag = max(lags, default=None)
 
-        renewal = leases.renew(lease, self._heartbeats(sightings, sent))
+        renewal = leases.renew(lease, self._heartbeats(snapshots, sent))
 
         if not renewal.stands:
             board.header.lease_id, lease.renewals = 0, 1
@@ -79,10 +79,10 @@ class Renewer:
             board.header.lease_ends = sent + self._relied_on
             board.header.lease_id = lease.id
         watchdog.orders, watchdog.forgotten = renewal.orders, in_bodies - renewal.orders.keys()
-        self._reported = {fence: each for fence, each in sightings.items() if each.is_worth_storing}
-        self._find_abandoned(renewal, sightings)
-        for fence in sightings.keys() - renewal.orders.keys():
-            watchdog.sightings.pop(fence, None)
+        self._reported = {fence: each for fence, each in snapshots.items() if each.is_worth_storing}
+        self._find_abandoned(renewal, snapshots)
+        for fence in snapshots.keys() - renewal.orders.keys():
+            watchdog.snapshots.pop(fence, None)
         self.latest = renewal
         self.has_renewed.set()
 
@@ -95,15 +95,15 @@ class Renewer:
                 self._board.header.is_too_old = True
                 os.kill(self._board.header.worker_pid, signal.SIGQUIT)
 
-    def _heartbeats(self, sightings: dict[int, Sighting], now: float) -> dict[int, Heartbeat | None]:
-        news: dict[int, Heartbeat | None] = dict.fromkeys(self._reported.keys() - sightings.keys())
-        for fence, each in sightings.items():
+    def _heartbeats(self, snapshots: dict[int, SlotSnapshot], now: float) -> dict[int, Heartbeat | None]:
+        news: dict[int, Heartbeat | None] = dict.fromkeys(self._reported.keys() - snapshots.keys())
+        for fence, each in snapshots.items():
             if each.is_worth_storing and each != self._reported.get(fence):
                 backends = [(pid, now - seen) for pid, seen in each.backends]
                 news[fence] = Heartbeat(each.heartbeat and now - each.heartbeat, each.progress, backends, each.log)
         return news
 
-    def _find_abandoned(self, renewal: Renewal, sightings: dict[int, Sighting]) -> None:
+    def _find_abandoned(self, renewal: Renewal, snapshots: dict[int, SlotSnapshot]) -> None:
         # A child accounts for an attempt from before its start to after its finish: by its request, then by the fence.
         requests = {post.request for post in self._board.taken()}
         fences = {slot.fence for slot in self._board.attempts()}
@@ -113,12 +113,12 @@ class Renewer:
         before, self._unaccounted = self._unaccounted, {order.fence for order in unaccounted}
         abandoned = []
         for order in unaccounted:
-            sighting = sightings.get(order.fence)
-            if self._watchdog.sightings.get(order.fence) != sighting:
+            snapshot = snapshots.get(order.fence)
+            if self._watchdog.snapshots.get(order.fence) != snapshot:
                 continue  # its child has died during this renewal, and the next must first store which sessions it had
-            if sighting and sighting.ending:
+            if snapshot and snapshot.ending:
                 abandoned.append(
-                    replace(sighting.ending, progress=sighting.progress, log=sighting.log).of(order.task, order.fence)
+                    replace(snapshot.ending, progress=snapshot.progress, log=snapshot.log).of(order.task, order.fence)
                 )
             elif order.fence in before:  # the body never began, or a restore has undone its finish
                 abandoned.append(endings.unbegun().of(order.task, order.fence))

@@ -20,7 +20,7 @@ TIME_FOR_THE_ALARM = 1.5
 SHARE_OF_TIME = 0.02
 
 
-class Sighting(NamedTuple):
+class SlotSnapshot(NamedTuple):
     heartbeat: float | None
     progress: Progress | None
     backends: tuple[tuple[int, float], ...]
@@ -47,7 +47,7 @@ class Watchdog:
         """By fence, from the last renewal."""
         self.forgotten: set[int] = set()
         """The fences of bodies that PostgreSQL no longer calls running."""
-        self.sightings: dict[int, Sighting] = {}
+        self.snapshots: dict[int, SlotSnapshot] = {}
         """By fence, for the next renewal: what was last seen of each body."""
         self.crashes: deque[Crash] = deque()
         self.renew_now = threading.Event()
@@ -152,7 +152,7 @@ class Watchdog:
 
     def _note(self, slot: Slot, ending: Ending | None = None) -> None:
         heartbeat = slot.heartbeat if slot.heartbeat > slot.started else None
-        self.sightings[slot.fence] = Sighting(heartbeat, slot.progress(), slot.backends(), slot.logged(), ending)
+        self.snapshots[slot.fence] = SlotSnapshot(heartbeat, slot.progress(), slot.backends(), slot.logged(), ending)
 
     def _cover(self) -> None:
         self._last_resort.cover(post.pid for post in self._board.taken())
